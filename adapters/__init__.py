@@ -1,0 +1,1 @@
+"""The outside world behind two small protocols. Knows nothing of strategies."""

@@ -1,0 +1,53 @@
+"""Closed bars, one at a time and as columns. Floats, because they feed models."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Bar(NamedTuple):
+    # When the bar opened, in UTC. A daily bar is stamped at midnight in its market's zone.
+    time_ms: int
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float
+    # On a new contract's first bar: the old contract's previous close over the new one's.
+    roll_ratio: float = 1.0
+    # The funding rates that were settled after this bar's open, up to and at its close.
+    funding_rate: float = 0.0
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Bars in strictly rising time. Without opens, open, high and low repeat the close."""
+
+    interval_ms: int
+    time_ms: NDArray[np.int64]
+    open: NDArray[np.float64]
+    high: NDArray[np.float64]
+    low: NDArray[np.float64]
+    close: NDArray[np.float64]
+    volume: NDArray[np.float64]
+    roll_ratio: NDArray[np.float64]
+    funding_rate: NDArray[np.float64]
+
+    @classmethod
+    def from_rows(cls, interval_ms: int, rows: Sequence[Sequence[float]]) -> Self:
+        """Build the columns from rows that are laid out like `Bar`."""
+        time_ms, *rest = np.array(rows, dtype=np.float64).reshape(-1, len(Bar._fields)).T.copy()
+        return cls(interval_ms, time_ms.astype(np.int64), *rest)
+
+    def __len__(self) -> int:
+        return len(self.time_ms)
+
+    def __getitem__(self, rows: slice | NDArray[np.bool_]) -> Self:
+        return type(self)(self.interval_ms, *(getattr(self, name)[rows] for name in Bar._fields))
+
+    def __iter__(self) -> Iterator[Bar]:
+        columns = (getattr(self, name).tolist() for name in Bar._fields)
+        return map(Bar._make, zip(*columns, strict=True))

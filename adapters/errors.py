@@ -1,0 +1,13 @@
+"""What can go wrong outside. No message may hold a key or a signature."""
+
+
+class InputError(Exception):
+    """A file, instrument or account that cannot be used. The message names cause and mend."""
+
+
+class VenueError(Exception):
+    """A request got no trustworthy answer. If it was an order, that order may exist."""
+
+
+class OrderRefusedError(VenueError):
+    """The venue answered that it did not take the order, so the order does not exist."""

@@ -1,0 +1,72 @@
+"""Trading hours and trading days. Times are UTC milliseconds; days count from 1970-01-01."""
+
+from datetime import date, timedelta
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+MINUTE_MS = 60_000
+DAY_MS = 86_400_000
+_EPOCH = date(1970, 1, 1)
+
+
+def day_number(day: date) -> int:
+    return (day - _EPOCH).days
+
+
+def day_date(number: int) -> date:
+    return _EPOCH + timedelta(days=number)
+
+
+class Hours(Protocol):
+    @property
+    def zone(self) -> str:
+        """The IANA name of the zone in which the market labels its bars."""
+
+    def trading_day(self, time_ms: int) -> int:
+        """Return the trading day that a moment counts towards."""
+
+    def trading_days(self, open_ms: NDArray[np.int64], interval_ms: int) -> NDArray[np.int64]:
+        """Return each bar's trading day. A daily bar's is its date, whatever the calendar says."""
+
+    def is_open(self, time_ms: int) -> bool: ...
+
+    def next_open_ms(self, time_ms: int) -> int:
+        """Return the first moment, from `time_ms` on, at which the market is open."""
+
+    def bar_close_ms(self, open_ms: int, interval_ms: int) -> int:
+        """Return when a bar is final: after its interval, or when its period or day ends."""
+
+    def bars_due(self, after_ms: int, until_ms: int, interval_ms: int) -> float:
+        """Return how many bars' worth of trading lies between two moments."""
+
+    def last_known_day(self) -> int | None:
+        """Return the day on which the calendar runs out, if it does."""
+
+
+class AlwaysOpen:
+    """A market that never closes. Its trading day is the UTC date."""
+
+    zone = "UTC"
+
+    def trading_day(self, time_ms: int) -> int:
+        return time_ms // DAY_MS
+
+    def trading_days(self, open_ms: NDArray[np.int64], interval_ms: int) -> NDArray[np.int64]:
+        return open_ms // DAY_MS
+
+    def is_open(self, time_ms: int) -> bool:
+        return True
+
+    def next_open_ms(self, time_ms: int) -> int:
+        return time_ms
+
+    def bar_close_ms(self, open_ms: int, interval_ms: int) -> int:
+        return open_ms + interval_ms
+
+    def bars_due(self, after_ms: int, until_ms: int, interval_ms: int) -> float:
+        return max(0, until_ms - after_ms) / interval_ms
+
+    def last_known_day(self) -> None:
+        return None

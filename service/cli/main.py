@@ -1,0 +1,30 @@
+"""The `tillerd` command: its list of commands, and how it ends after a mistake."""
+
+import sys
+
+import typer
+
+from adapters.errors import InputError, VenueError
+from service.errors import UserError
+from strategies.errors import StrategyError
+
+MISTAKE_EXIT_CODE = 2
+
+app = typer.Typer(
+    help="Trade with reinforcement-learning policies: in replay, on paper or with real money.",
+    epilog="Example: tillerd demo",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except (UserError, InputError, StrategyError) as error:
+        typer.echo(f"tillerd: {error}", err=True)
+        sys.exit(MISTAKE_EXIT_CODE)
+    except VenueError as error:
+        typer.echo(f"tillerd: {error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,36 @@
+"""What happens in a run, as told to the journal, the log, MQTT and notifications."""
+
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class EventKind(StrEnum):
+    SWITCH_ON = "switch-on"  # the subject is a Switch
+    SWITCH_OFF = "switch-off"
+    MODEL_PROMOTED = "model-promoted"  # the subject is the model's id
+    MODEL_REJECTED = "model-rejected"
+    RETRAIN_FAILED = "retrain-failed"
+    RETRAIN_LATE = "retrain-late"
+    ORDER_REFUSED = "order-refused"  # the subject is the order's id
+    ORDER_UNKNOWN = "order-unknown"
+    ORPHAN_CANCELLED = "orphan-cancelled"
+    ROLL = "roll"  # the subject is the new contract
+    # Something that a reader of the result must know. Subjects: in-sample, few-lots, calendar.
+    NOTICE = "notice"
+    FAULT = "fault"  # a book's loop failed and goes on; the subject is the kind of error
+    # These have tables of their own, so they reach listeners but not the `events` table.
+    TARGET = "target"  # values: target, close, position, equity, model
+    FILL = "fill"  # values: order_id, symbol, quantity, price, fee_value, position
+
+
+class Event(NamedTuple):
+    time_ms: int
+    book: str | None  # None for the whole account
+    kind: EventKind
+    subject: str = ""
+    detail: str = ""  # one plain sentence
+    values: Mapping[str, float | str | None] | None = None  # decimals come as text
+
+
+Listener = Callable[[Event], None]  # called on the event loop, so it must return at once

@@ -1,0 +1,1 @@
+"""The SQLite record of a run, from which a restart goes on."""

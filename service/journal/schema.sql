@@ -1,0 +1,87 @@
+-- Format 1. Times are UTC milliseconds, days count from 1970-01-01, and money and quantities are
+-- decimal text. `book` is a row of `books`; NULL means the whole account.
+
+-- Facts of the run, as JSON: mode, venue, account, zone.
+CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+-- `terms` is a BookTerms as JSON.
+CREATE TABLE books (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, terms TEXT NOT NULL);
+
+-- What a restart needs, as JSON. It is written in the same transaction as the rows that led to it.
+CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+-- Every bar that a policy could read, history included. `time_ms` is the bar's open.
+CREATE TABLE bars (
+    book INTEGER NOT NULL,
+    time_ms INTEGER NOT NULL,
+    open REAL NOT NULL,
+    high REAL NOT NULL,
+    low REAL NOT NULL,
+    close REAL NOT NULL,
+    volume REAL NOT NULL,
+    roll_ratio REAL NOT NULL,
+    funding_rate REAL NOT NULL,
+    PRIMARY KEY (book, time_ms)
+) WITHOUT ROWID;
+
+CREATE TABLE decisions (
+    book INTEGER NOT NULL,
+    time_ms INTEGER NOT NULL,  -- of the bar that was decided on
+    trading_day INTEGER NOT NULL,
+    model TEXT NOT NULL,       -- a bundle's id, or the name of a fixed rule
+    target REAL,               -- the policy's own; NULL if it gave no finite one
+    position TEXT NOT NULL,    -- position and equity as they stood at the bar's close
+    equity TEXT NOT NULL,
+    limits TEXT NOT NULL,      -- what kept the position from the target, separated by commas
+    PRIMARY KEY (book, time_ms)
+) WITHOUT ROWID;
+
+CREATE TABLE orders (
+    id TEXT PRIMARY KEY,
+    symbol TEXT NOT NULL,
+    time_ms INTEGER NOT NULL,
+    quantity TEXT NOT NULL,
+    reference_price TEXT NOT NULL,
+    limit_price TEXT,
+    reduce_only INTEGER NOT NULL,
+    stop_price TEXT,
+    book INTEGER NOT NULL,
+    decision_ms INTEGER NOT NULL,
+    reason TEXT NOT NULL,  -- target, roll, trim, flatten or stop
+    status TEXT NOT NULL   -- pending, open, filled, cancelled, refused or absent
+) WITHOUT ROWID;
+
+CREATE TABLE fills (
+    id TEXT NOT NULL,
+    time_ms INTEGER NOT NULL,
+    quantity TEXT NOT NULL,
+    price TEXT NOT NULL,
+    fee TEXT NOT NULL,
+    fee_currency TEXT NOT NULL,
+    fee_value TEXT NOT NULL,  -- this and slippage are in the instrument's currency
+    slippage TEXT NOT NULL,
+    book INTEGER NOT NULL,
+    order_id TEXT NOT NULL,   -- 'outside' for a change of position that no order of ours made
+    PRIMARY KEY (order_id, id)
+) WITHOUT ROWID;
+
+CREATE TABLE payments (
+    id TEXT NOT NULL,
+    time_ms INTEGER NOT NULL,
+    amount TEXT NOT NULL,
+    book INTEGER NOT NULL,
+    PRIMARY KEY (book, id)
+) WITHOUT ROWID;
+
+-- `kind` is an EventKind, and `subject` the switch, model or order that it concerns.
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    time_ms INTEGER NOT NULL,
+    book INTEGER,
+    kind TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    detail TEXT NOT NULL
+);
+
+-- An operator's requests, as JSON. The daemon fills in the reply.
+CREATE TABLE commands (id INTEGER PRIMARY KEY, request TEXT NOT NULL, reply TEXT);

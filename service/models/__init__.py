@@ -1,0 +1,1 @@
+"""Which model serves: retraining, checks before promotion, and the store of bundles."""

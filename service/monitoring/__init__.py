@@ -1,0 +1,1 @@
+"""What an operator sees. Nothing here may delay a bar."""

@@ -1,0 +1,93 @@
+"""A snapshot of a daemon, for metrics, MQTT and `tillerd status`. Floats: it is only for show."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Switch(StrEnum):
+    DRAWDOWN = "drawdown"
+    DAILY_LOSS = "daily-loss"
+    OPERATOR = "operator"
+    OPERATOR_HOLD = "operator-hold"
+    UNEXPLAINED_POSITION = "unexplained-position"
+    REFUSED_ORDERS = "refused-orders"
+    ORDER_RATE = "order-rate"
+    STALE_BARS = "stale-bars"
+    MODEL_OUTPUT = "model-output"
+    OLD_MODEL = "old-model"
+    UNVALUED = "unvalued"
+    UNPROTECTED = "unprotected"
+
+
+@dataclass(frozen=True)
+class RiskStatus:
+    """Of one book, or of the whole account."""
+
+    equity: float
+    capital: float
+    drawdown: float
+    drawdown_limit: float | None
+    daily_loss: float
+    daily_loss_limit: float | None
+    switches: dict[str, str]  # each switch that is on, with the reason
+    halted: bool  # one of them clears only by `tillerd resume`
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    id: str | None  # None until there is a first model
+    age_s: float | None  # since the last bar that it was fitted to; None for a fixed rule
+    age_limit_s: float | None
+    retraining: bool
+    retrains: dict[str, int]  # counts by outcome: promoted, rejected, failed, late
+    last_retrain_s: float | None
+    input_drift: float | None  # recent deviation of returns over that of the training bars
+    expected_turnover: float | None  # mean change of target per bar, on the training bars
+    realised_turnover: float | None  # the same over recent decisions
+
+
+@dataclass(frozen=True)
+class BookStatus:
+    name: str
+    instrument: str
+    symbol: str
+    strategy: str
+    currency: str
+    interval_s: float
+    risk: RiskStatus
+    model: ModelStatus
+    target: float | None
+    exposure: float  # the position's signed value as a fraction of equity, to set beside `target`
+    position: float
+    dust: float  # the part of the position that is too small to trade
+    price: float | None
+    stop_price: float | None
+    market_open: bool
+    last_bar_ms: int | None
+    bar_age_s: float | None  # since the last bar closed (on a replay feed, since it arrived)
+    bars_overdue: float  # bars' worth of open market since then; always 0 on a replay feed
+    decisions: int
+    orders: dict[str, int]  # counts by outcome: filled, cancelled, refused, absent
+    unknown_orders: int
+    fills: int
+    fees: float
+    slippage: float  # may fall, since a fill can be better than its quote
+    expected_slippage: float  # what the cost model would have charged for the same fills
+    funding: float
+    traded_value: float
+    errors: int  # failed venue requests and faults in this book's loop, since start-up
+    calendar_days_left: int | None
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    mode: str
+    venue: str
+    time_ms: int  # the run's own clock, which is simulated on a replay feed
+    ready: bool  # every book has recovered and is taking bars
+    risk: RiskStatus
+    clock_skew_s: float = 0.0
+    reconnects: int = 0
+    missed_jobs: int = 0  # scheduled jobs that were skipped or raised
+    books: list[BookStatus] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""From a target to a position: switches, sizing, execution and reconciliation."""

@@ -1,0 +1,1 @@
+"""Prices in, target position out. No clock, network, settings or orders."""

@@ -1,0 +1,1 @@
+"""Performance figures and the tests that tell an edge from luck."""

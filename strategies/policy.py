@@ -1,0 +1,92 @@
+"""The protocols that every strategy meets, and the plain arrays that they work on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from strategies.bundle import Model
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Progress = Callable[[int, int], None]  # steps done, steps in all
+
+
+@dataclass(frozen=True)
+class Prices:
+    """Closed bars, oldest first. Rolls rescale the whole series, so only ratios carry meaning."""
+
+    open: Floats
+    high: Floats
+    low: Floats
+    close: Floats
+    volume: Floats
+
+    def __len__(self) -> int:
+        return len(self.close)
+
+    def __getitem__(self, rows: slice) -> Self:
+        columns = (self.open, self.high, self.low, self.close, self.volume)
+        return type(self)(*(column[rows] for column in columns))
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Everything that a trainer may know. Each array has one entry per bar."""
+
+    prices: Prices
+    time_ms: Integers
+    trading_day: Integers  # days since 1970-01-01
+    cost_rate: Floats  # fees and slippage per side, as a fraction of the value traded
+    interval_ms: int
+    # Bars from this index on only choose among checkpoints. None leaves the split to the trainer.
+    validation_start: int | None = None
+
+
+class Policy(Protocol):
+    """Turns bars into a target in two steps, so that a replay can batch the costly one."""
+
+    @property
+    def lookback_bars(self) -> int:
+        """How many bars one decision reads, the newest included."""
+
+    def signals(self, prices: Prices) -> Floats:
+        """Return one row for each full window: `len(prices) - lookback_bars + 1` rows.
+
+        A row depends on its own window alone. That is what makes replay, live and audit agree.
+        """
+
+    def target(self, signal: Sequence[float], previous_target: float) -> float:
+        """Return the position to hold, in [-1, 1]. A fault shows as NaN, never as a clipped value."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A rolling window: every `every_days` trading days, train on the last `window_days`."""
+
+    window_days: int
+    every_days: int
+
+
+class Strategy(Protocol):
+    """A recipe with its settings fixed. It must pickle, since training runs in another process."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def learns(self) -> bool:
+        """False for a fixed rule, whose `policy` takes None and whose `train` is never called."""
+
+    @property
+    def schedule(self) -> Schedule | None:
+        """The retraining that belongs to the method itself, if any."""
+
+    def train(self, data: TrainingSet, seed: int, progress: Progress | None = None) -> "Model":
+        """Fit a model. The same data and seed give the same model."""
+
+    def policy(self, model: "Model | None") -> Policy:
+        """Build the policy from the model's own card, whatever this recipe's settings are."""
