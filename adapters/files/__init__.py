@@ -1,0 +1,1 @@
+"""Price files, as vendors and spreadsheets write them, turned into clean bars."""
