@@ -1,0 +1,132 @@
+"""A trained model on disk: one safetensors file whose header holds a JSON card and a checksum."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+from safetensors import SafetensorError, safe_open
+
+from strategies.errors import StrategyError
+
+FORMAT_VERSION = 1
+MAX_BUNDLE_BYTES = 64 * 2**20
+_HEADER_KEY = "tillerd"
+
+Weights = Mapping[str, NDArray[Any]]
+
+
+class Card(BaseModel):
+    """What a model is and where it came from. It holds no clock time, so a refit is identical."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    format_version: int = FORMAT_VERSION
+    strategy: str
+    preset: str
+    settings: dict[str, Any]
+    features: list[str]
+    scaling: dict[str, float]
+    interval_ms: int
+    first_time_ms: int
+    last_trained_ms: int
+    last_seen_ms: int  # the last bar that the model was trained or chosen on
+    data_sha256: str
+    seed: int
+    validation: dict[str, float]  # empty where no bars were held out
+    return_deviation: float  # of one-bar log returns, on the training bars
+    turnover: float  # mean absolute change of the target per bar, on the training bars
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    card: Card
+    weights: Weights
+
+    @cached_property
+    def checksum(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.card.model_dump(), sort_keys=True).encode())
+        for name, values in sorted(self.weights.items()):
+            digest.update(f"{name} {values.dtype.str} {values.shape}".encode())
+            digest.update(values.tobytes())
+        return digest.hexdigest()
+
+    @property
+    def id(self) -> str:
+        return self.checksum[:12]
+
+
+def save_model(model: Model, path: Path) -> None:
+    """Put the bundle at `path`, replacing any file there. It appears whole or not at all."""
+    _require_finite(model, path)
+    header = json.dumps({"card": model.card.model_dump(), "sha256": model.checksum})
+    weights = {name: values.copy(order="C") for name, values in model.weights.items()}
+    try:
+        _write_atomically(safetensors.numpy.save(weights, {_HEADER_KEY: header}), path)
+    except OSError as error:
+        raise StrategyError(f"Cannot write the model to {path}: {error.strerror}.") from error
+
+
+def load_model(path: Path) -> Model:
+    """Read a bundle, refusing one that is damaged, too new, too large or not finite."""
+    if not path.is_file():
+        raise StrategyError(f"There is no model file at {path}. `tillerd train` makes one.")
+    if path.stat().st_size > MAX_BUNDLE_BYTES:
+        raise StrategyError(f"{path} is no model bundle: it is over {MAX_BUNDLE_BYTES >> 20} MiB.")
+    try:
+        model = _read(path)
+    except OSError as error:
+        raise StrategyError(f"Cannot read the model {path}: {error}.") from error
+    except (SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise StrategyError(
+            f"{path} is damaged, or is no model bundle. Restore it from a copy, or train again."
+        ) from error
+    _require_finite(model, path)
+    return model
+
+
+def _read(path: Path) -> Model:
+    with safe_open(path, framework="numpy") as file:
+        header = json.loads(file.metadata()[_HEADER_KEY])
+        if (version := header["card"]["format_version"]) > FORMAT_VERSION:
+            raise StrategyError(
+                f"{path} has format {version}, and this tillerd reads up to {FORMAT_VERSION}. "
+                "Upgrade tillerd, or train again."
+            )
+        weights = {name: file.get_tensor(name) for name in file.offset_keys()}
+    model = Model(Card.model_validate(header["card"]), weights)
+    if model.checksum != header["sha256"]:
+        raise ValueError("the checksum differs")
+    return model
+
+
+def _require_finite(model: Model, path: Path) -> None:
+    if not all(np.isfinite(values).all() for values in model.weights.values()):
+        raise StrategyError(f"The model {path} has weights that are not finite. Train again.")
+
+
+def _write_atomically(content: bytes, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)  # Without this a power cut can undo the rename.
+    finally:
+        os.close(folder)

@@ -1,0 +1,39 @@
+"""Causal inputs, shared by training and trading. Each row depends on its own window alone."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from strategies.policy import Floats, Prices
+
+# Stands in for the deviation of flat prices, and is far below that of any market that moves.
+MIN_DEVIATION = 1e-9
+
+
+def logs(prices: Floats) -> Floats:
+    """Logarithms, with NaN for a price that is not positive and finite."""
+    return np.log(np.where((prices > 0) & (prices < np.inf), prices, np.nan))
+
+
+def log_returns(close: Floats) -> Floats:
+    return np.diff(logs(close))
+
+
+def windows(values: Floats, length: int) -> Floats:
+    """A view with one row for each run of `length` values, oldest first."""
+    return sliding_window_view(values, length)
+
+
+def return_deviation(close: Floats) -> float:
+    """The root mean square of one-bar log returns: unlike their spread, a steady rise has one."""
+    return max(float(np.sqrt(np.mean(log_returns(close) ** 2))), MIN_DEVIATION)
+
+
+def in_batches(
+    signals: Callable[[Prices], Floats], prices: Prices, lookback_bars: int, batch_rows: int = 4096
+) -> Floats:
+    """Compute signals a batch at a time, so that working memory does not grow with the series."""
+    starts = range(0, len(prices) - lookback_bars + 1, batch_rows)
+    batches = [signals(prices[start : start + batch_rows + lookback_bars - 1]) for start in starts]
+    return np.concatenate(batches) if batches else np.empty((0, 1))

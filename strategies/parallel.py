@@ -1,0 +1,78 @@
+"""The one way to spread jobs over local cores or a Ray cluster."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from joblib import Parallel, cpu_count, delayed, parallel_config
+from threadpoolctl import threadpool_limits
+
+from strategies.errors import StrategyError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_this_thread = threading.local()
+
+
+def fan_out(
+    function: Callable[[Job], Result],
+    jobs: Iterable[Job],
+    ray_address: str | None = None,
+    workers: int | None = None,
+) -> Iterator[Result]:
+    """Yield `function(job)` for each job as it finishes, so a result should say whose it is.
+
+    `workers` defaults to every core. A job that fans out in its turn does so serially.
+    """
+    jobs = list(jobs)
+    if workers is not None and workers < 1:
+        raise StrategyError(f"The number of workers must be at least 1, not {workers}.")
+    nested = getattr(_this_thread, "in_job", False)
+    local_workers = min(workers or cpu_count(), len(jobs))
+    if ray_address and jobs and not nested:
+        return _on_ray(function, jobs, ray_address, workers)
+    if nested or local_workers <= 1:
+        return (_run(function, job) for job in jobs)
+    with parallel_config("loky", inner_max_num_threads=1):
+        parallel = Parallel(local_workers, return_as="generator_unordered", batch_size=1)
+    results: Iterator[Result] = parallel(delayed(_run)(function, job) for job in jobs)
+    return results
+
+
+def _run(function: Callable[[Job], Result], job: Job) -> Result:
+    was_in_job = getattr(_this_thread, "in_job", False)
+    _this_thread.in_job = True
+    try:
+        # The order of a sum depends on the number of threads, and results must not.
+        with threadpool_limits(1):
+            return function(job)
+    finally:
+        _this_thread.in_job = was_in_job
+
+
+def _on_ray(
+    function: Callable[[Job], Result], jobs: list[Job], address: str, workers: int | None
+) -> Iterator[Result]:
+    try:
+        import ray
+    except ImportError:
+        raise StrategyError("A cluster needs Ray: pip install 'tillerd[ray]'.") from None
+    if not ray.is_initialized():
+        try:
+            ray.init(address=address, log_to_driver=False, logging_level="error")
+        except (ConnectionError, ValueError) as error:
+            raise StrategyError(f"No Ray cluster answers at {address}: {error}") from error
+    # Tasks rather than Ray's joblib pool of actors: Ray runs a task again if its worker is lost.
+    task = ray.remote(num_cpus=1)(_run)
+    waiting = jobs[::-1]
+    running: list[object] = []
+    try:
+        while waiting or running:
+            while waiting and len(running) < (workers or len(jobs)):
+                running.append(task.remote(function, waiting.pop()))
+            (finished,), running = ray.wait(running)
+            yield ray.get(finished)
+    finally:
+        for abandoned in running:
+            ray.cancel(abandoned, force=True)
