@@ -1,0 +1,1 @@
+"""Index futures: their terms, trading hours, expiries and price limits."""
