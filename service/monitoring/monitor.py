@@ -1,0 +1,88 @@
+"""Everything that watches a running daemon. None of it can delay or stop the trading loop."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import structlog
+
+from service.control import Control
+from service.events import Event, EventKind, Listener
+from service.monitoring.listener import listen
+from service.monitoring.metrics import Metrics
+from service.monitoring.settings import MetricsSettings, MqttSettings, NotifySettings
+from service.monitoring.systemd import notify_systemd
+from service.monitoring.vitals import Vitals
+
+_RESTART_DELAY_S = 5
+
+log = structlog.stdlib.get_logger(__name__)
+
+
+class Monitor:
+    def __init__(
+        self,
+        control: Control,
+        state_dir: Path,
+        metrics: MetricsSettings,
+        mqtt: MqttSettings,
+        notify: NotifySettings,
+    ) -> None:
+        self._control = control
+        self._settings = metrics
+        self._vitals = Vitals(control, metrics.stall_s)
+        self._metrics = Metrics(control, state_dir, self._vitals)
+        self._listeners: list[Listener] = []
+        self._jobs: list[Callable[[], Awaitable[None]]] = [
+            partial(self._vitals.watch, self._metrics.loop_lag.observe)
+        ]
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        if self._settings.enabled:
+            listener = listen(self._settings, self._metrics.registry, self._vitals)
+            await self._stack.enter_async_context(listener)
+        tasks = [asyncio.create_task(_keep_running(job)) for job in self._jobs]
+        self._stack.push_async_callback(_cancel, tasks)
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        notify_systemd("STOPPING=1")
+        await self._stack.aclose()
+
+    def on_event(self, event: Event) -> None:
+        if event.kind is EventKind.SWITCH_ON:
+            self._metrics.switch_trips.labels(event.subject).inc()
+        for listener in self._listeners:
+            listener(event)
+
+    def observe_decision(self, book: str, latency_s: float) -> None:
+        self._metrics.decision_latency.labels(book).observe(latency_s)
+
+    def heartbeat(self) -> None:
+        """Feed systemd's watchdog and /healthz. Call it only while every book makes progress."""
+        self._vitals.heartbeat()
+
+
+async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await job()
+        except Exception:
+            log.exception("monitoring-fault")
+            await asyncio.sleep(_RESTART_DELAY_S)
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)

@@ -1,0 +1,56 @@
+"""Whether the daemon is alive and ready, as told to systemd, /healthz and /readyz."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from service.control import Control
+from service.monitoring.summary import headline
+from service.monitoring.systemd import notify_systemd
+
+_TICK_S = 0.25
+_TICKS_PER_REPORT = 4
+_TRAINING_GRACE_USEC = 300_000_000
+
+
+class Vitals:
+    def __init__(self, control: Control, stall_s: float) -> None:
+        self._control = control
+        self._stall_s = stall_s
+        self._last_beat_s = time.monotonic()
+        self._started = False
+
+    @property
+    def heartbeat_age_s(self) -> float:
+        return time.monotonic() - self._last_beat_s
+
+    def heartbeat(self) -> None:
+        self._last_beat_s = time.monotonic()
+        notify_systemd("WATCHDOG=1")
+
+    def healthy(self) -> bool:
+        return self.heartbeat_age_s <= self._stall_s
+
+    def ready(self) -> bool:
+        return self.healthy() and self._control.status().ready
+
+    async def watch(self, observe_lag: Callable[[float], None]) -> None:
+        """Measure how late the event loop wakes us, and keep systemd informed."""
+        while True:
+            self._report()
+            for _ in range(_TICKS_PER_REPORT):
+                due_s = time.monotonic() + _TICK_S
+                await asyncio.sleep(_TICK_S)
+                observe_lag(max(0.0, time.monotonic() - due_s))
+
+    def _report(self) -> None:
+        status = self._control.status()
+        assignments = [f"STATUS={headline(status)}"]
+        self._started |= status.ready
+        if self._started:
+            assignments.append("READY=1")
+        elif any(book.model.retraining for book in status.books):
+            # A first model may take long. Its training has a deadline, so this cannot last.
+            self._last_beat_s = time.monotonic()
+            assignments.append(f"EXTEND_TIMEOUT_USEC={_TRAINING_GRACE_USEC}")
+        notify_systemd(*assignments)
