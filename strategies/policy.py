@@ -60,7 +60,7 @@ class Policy(Protocol):
         """
 
     def target(self, signal: Sequence[float], previous_target: float) -> float:
-        """Return the position to hold, in [-1, 1]. A fault shows as NaN, never as a clipped value."""
+        """Return the position to hold, in [-1, 1]. A fault shows as NaN and is never clipped."""
 
 
 @dataclass(frozen=True)

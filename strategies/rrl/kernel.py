@@ -5,12 +5,10 @@
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
-import numba
 import numpy as np
 
+from strategies.compiled import compiled
 from strategies.objectives import Ratio, net_returns, ratio_and_slopes
 from strategies.policy import Floats
 
@@ -33,15 +31,7 @@ def ratio_and_gradient(
     return value, gradient
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
-    options = {"error_model": "numpy", "fastmath": {"contract"}}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # Neither the install nor the user's cache folder can be written to.
-        return numba.njit(function, **options)
-
-
-@_compiled
+@compiled
 def _recur(drives: Floats, bias: float, feedback: float, position: float) -> None:
     """Turn each w . x_t into F_t, in place."""
     for t in range(len(drives)):
@@ -50,7 +40,7 @@ def _recur(drives: Floats, bias: float, feedback: float, position: float) -> Non
         drives[t] = position
 
 
-@_compiled
+@compiled
 def _recur_backwards(
     slopes: Floats, held: Floats, returns: Floats, cost_rate: Floats, feedback: float
 ) -> tuple[float, float]:

@@ -12,7 +12,7 @@ _INITIAL_DEVIATION = 0.1
 def fit(
     inputs: Floats, returns: Floats, cost_rate: Floats, settings: RrlSettings, seed: int
 ) -> Floats:
-    """Weights for `kernel.positions`. `returns[t]` is earned by the decision made on `inputs[t]`."""
+    """Weights for `kernel.positions`. `returns[t]` is earned by the decision on `inputs[t]`."""
     inputs = np.asfortranarray(inputs)
     weights = np.random.default_rng(seed).normal(0, _INITIAL_DEVIATION, inputs.shape[1] + 2)
     mean, mean_square = np.zeros((2, len(weights)))

@@ -1,0 +1,56 @@
+"""Trades with trained actors: their mean action, sized to the market's volatility."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from strategies.bundle import Weights
+from strategies.features import in_batches
+from strategies.lstm_ddpg.actions import (
+    LEVELS_PER_SIDE,
+    action_table,
+    look_up,
+    nearest_level,
+    one_thread,
+)
+from strategies.lstm_ddpg.networks import Encoder, Head
+from strategies.lstm_ddpg.observations import Observer
+from strategies.policy import Floats, Prices
+
+_BATCH_ROWS = 512  # The LSTM's working memory then stays in the processor's cache.
+
+
+class LstmDdpgPolicy:
+    """A signal is the position of a full action, then a row of `action_table`."""
+
+    def __init__(self, observer: Observer, weights: Weights) -> None:
+        """`weights` has one row of "lstm" and one of "actor" for each member."""
+        self._observer, settings = observer, observer.settings
+        self.lookback_bars = observer.lookback_bars
+        self._levels_per_side = LEVELS_PER_SIDE[settings.positions]
+        self._members = []
+        for lstm_weights, actor_weights in zip(weights["lstm"], weights["actor"], strict=True):
+            encoder = Encoder(len(observer.features), settings.lstm_units)
+            actor = Head(settings.lstm_units + settings.previous_action)
+            encoder.weights.copy_(torch.tensor(lstm_weights).view_as(encoder.weights))
+            actor.weights.copy_(torch.tensor(actor_weights).view_as(actor.weights))
+            self._members.append((encoder, actor))
+
+    def signals(self, prices: Prices) -> Floats:
+        with one_thread():
+            return in_batches(self._signals, prices, self.lookback_bars, _BATCH_ROWS)
+
+    def target(self, signal: Sequence[float], previous_target: float) -> float:
+        size = signal[0]
+        wanted = size * look_up(signal[1:], previous_target / size)
+        return nearest_level(wanted, self._levels_per_side)
+
+    def _signals(self, prices: Prices) -> Floats:
+        observed = self._observer.observe(prices)
+        windows, reads_action = torch.from_numpy(observed), self._observer.settings.previous_action
+        tables = [action_table(*member, windows, reads_action) for member in self._members]
+        actions = torch.stack(tables).mean(dim=0).numpy()
+        # The LSTM's fast kernels saturate on a NaN rather than pass it on.
+        actions[np.isnan(observed).any(axis=(1, 2))] = np.nan
+        return np.column_stack((self._observer.size(prices), actions))

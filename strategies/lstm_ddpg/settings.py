@@ -1,0 +1,68 @@
+"""The settings of LSTM-DDPG."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from strategies.settings import Options, Settings
+from strategies.training import Fill
+
+
+class LstmDdpgSettings(Settings):
+    window_bars: int = Field(20, ge=2, le=250)
+    """How many bars the LSTM reads."""
+    inputs: Literal["returns", "closes"] = "returns"
+    """Returns over recent volatility, with positions sized by it; or closes against the last."""
+    high_low_volume: bool = False
+    """Also feed each bar's high, low and volume to the LSTM."""
+    previous_action: bool = False
+    """Also feed the previous action to the actor and the critic."""
+    positions: Literal["continuous", "five-level", "three-level"] = "continuous"
+    """The values that a target may take."""
+    reward: Literal["utility", "differential-sharpe", "profit"] = "utility"
+    """What the critic learns to predict. Utility is profit less a charge on its square."""
+    fill: Fill = "next-open"
+    """The price at which training supposes that an order fills."""
+    members: int = Field(4, ge=1, le=64)
+    """How many agents are trained apart. Their actions are averaged."""
+    lstm_units: int = Field(32, ge=1, le=256)
+    """The size of the LSTM's state."""
+    epochs: int = Field(4, ge=1, le=1000)
+    """Passes over the training bars. Each ends in a checkpoint."""
+    bars_per_update: int = Field(4, ge=1, le=10_000)
+    """Bars traded for each gradient update."""
+    max_updates: int = Field(2000, ge=1, le=10_000_000)
+    """The most updates for one member, however long the series."""
+    batch_size: int = Field(128, ge=1, le=4096)
+    """Transitions in one update."""
+    replay_size: int = Field(100_000, ge=1, le=10_000_000)
+    """Transitions that the prioritised replay holds."""
+    importance_exponent: float = Field(0.8, ge=0, le=1)
+    """How fully importance weights undo the priorities: beta in the paper."""
+    discount: float = Field(0.8, ge=0, lt=1)
+    """The weight of the next bar's value: gamma in the paper."""
+    target_rate: float = Field(0.01, gt=0, le=1)
+    """How fast the target networks follow: tau in the paper."""
+    actor_learning_rate: float = Field(1e-4, gt=0, le=1)
+    """The size of the actor's Adam step."""
+    critic_learning_rate: float = Field(1e-3, gt=0, le=1)
+    """The size of the Adam step of the critic and the LSTM."""
+    exploration_noise: float = Field(0.3, ge=0, le=2)
+    """The deviation of the Gaussian noise on each training action."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The LSTM's arithmetic in updates. Auto is bfloat16 on a processor that has it."""
+    device: str = Field("cpu", pattern=r"^(cpu|mps|(cuda|xpu)(:\d+)?)$")
+    """Where torch trains. Only the CPU has been tested, and trading always uses it."""
+
+    @classmethod
+    def paper(cls) -> Options:
+        return {
+            "inputs": "closes",
+            "reward": "differential-sharpe",
+            "fill": "close",
+            "members": 1,
+            "lstm_units": 64,
+            "epochs": 7,
+            "bars_per_update": 1,
+            "max_updates": 50_000,
+        }

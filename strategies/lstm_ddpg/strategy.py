@@ -1,0 +1,62 @@
+"""LSTM-DDPG as a strategy: trains its members, and chooses their checkpoints on held-out bars."""
+
+from strategies.bundle import Model
+from strategies.features import return_deviation
+from strategies.lstm_ddpg.observations import Observer
+from strategies.lstm_ddpg.settings import LstmDdpgSettings
+from strategies.policy import Policy, Progress, TrainingSet
+from strategies.rollout import targets
+from strategies.settings import Options
+from strategies.training import check_training_set, describe, misfit, open_model
+
+_TRAINING_SHARE = 0.8
+_MIN_DECISIONS = 64
+
+
+class LstmDdpg:
+    """Torch is imported by the methods that need it, so that checking settings is quick."""
+
+    name = "lstm-ddpg"
+    learns = True
+    schedule = None
+
+    def __init__(self, preset: str, options: Options) -> None:
+        self.preset = preset
+        self.settings = LstmDdpgSettings.of(preset, options)
+
+    def train(self, data: TrainingSet, seed: int, progress: Progress | None = None) -> Model:
+        from strategies.lstm_ddpg.ensemble import train_ensemble
+        from strategies.lstm_ddpg.policy import LstmDdpgPolicy
+
+        bars = data.validation_start
+        if bars is None:
+            bars = int(len(data.prices) * _TRAINING_SHARE)
+        needed_bars = Observer(self.settings, 1.0).lookback_bars + _MIN_DECISIONS
+        check_training_set(data, seed, bars, needed_bars)
+        observer = Observer(self.settings, return_deviation(data.prices.close[:bars]))
+        weights = train_ensemble(observer, data, bars, seed, progress or (lambda *_: None))
+        card = describe(
+            self.name,
+            self.preset,
+            self.settings,
+            data,
+            seed=seed,
+            training_bars=bars,
+            features=observer.features,
+            scaling={"log_return": observer.deviation},
+            targets=targets(LstmDdpgPolicy(observer, weights), data.prices),
+            fill=self.settings.fill,
+        )
+        return Model(card, weights)
+
+    def policy(self, model: Model | None) -> Policy:
+        from strategies.lstm_ddpg.policy import LstmDdpgPolicy
+
+        model, settings = open_model(model, self.name, LstmDdpgSettings)
+        deviation = model.card.scaling.get("log_return", 0.0)
+        if deviation <= 0:
+            raise misfit(model)
+        try:
+            return LstmDdpgPolicy(Observer(settings, deviation), model.weights)
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise misfit(model) from error

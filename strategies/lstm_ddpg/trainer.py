@@ -1,0 +1,63 @@
+"""Trains one agent: the paper's Algorithm 1."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from strategies.lstm_ddpg.actions import action_table
+from strategies.lstm_ddpg.agent import Agent
+from strategies.lstm_ddpg.environment import Environment
+from strategies.lstm_ddpg.replay import PrioritisedReplay
+from strategies.lstm_ddpg.settings import LstmDdpgSettings
+from strategies.policy import Floats
+
+# Actions do not move the market, so a run of bars is acted on in one batch before its updates.
+_RUN_BARS = 64
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The training bars. The last window has no return: it only ends the last transition."""
+
+    windows: NDArray[np.float32]
+    returns: Floats
+    cost_rate: Floats
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    lstm: NDArray[np.float32]
+    actor: NDArray[np.float32]
+
+
+def train_agent(
+    lesson: Lesson, settings: LstmDdpgSettings, random: np.random.Generator
+) -> Iterator[Checkpoint]:
+    """Yield the weights after each epoch."""
+    bars = len(lesson.returns)
+    all_bars = bars * settings.epochs
+    all_updates = max(min(all_bars // settings.bars_per_update, settings.max_updates), 1)
+    agent = Agent(lesson.windows, settings, random)
+    environment = Environment(lesson.returns, lesson.cost_rate, settings, random)
+    capacity = min(settings.replay_size, all_bars)
+    replay = PrioritisedReplay(capacity, settings.importance_exponent, random)
+    updates = 0
+    for epoch in range(settings.epochs):
+        for start in range(0, bars, _RUN_BARS):
+            stop = min(start + _RUN_BARS, bars)
+            windows = agent.windows[start:stop]
+            table = action_table(agent.encoder, agent.actor, windows, settings.previous_action)
+            replay.add(start, environment.explore(start, table.cpu().numpy()))
+            while updates < (epoch * bars + stop) * all_updates // all_bars:
+                learn(agent, replay, settings.batch_size)
+                updates += 1
+        yield Checkpoint(
+            agent.encoder_weights.cpu().numpy().copy(), agent.actor.weights.cpu().numpy().copy()
+        )
+
+
+def learn(agent: Agent, replay: PrioritisedReplay, batch_size: int) -> None:
+    batch = replay.sample(batch_size)
+    replay.reprioritise(batch.slots, agent.update(batch))
