@@ -1,0 +1,125 @@
+"""Plotly figures as plain dictionaries, which cost nothing to import or to validate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from strategies.policy import Floats, Integers
+
+Figure = dict[str, Any]
+Trace = dict[str, Any]
+
+INK, MARKET, GRID = "#1d2733", "#8b96a3", "#e9edf1"
+BLUE, RED, AMBER, GREEN, VIOLET, TEAL = PALETTE = (
+    "#1f5fbf",
+    "#c8403a",
+    "#d08a12",
+    "#23855a",
+    "#7b52b9",
+    "#1596a8",
+)
+_PANEL_GAP_PX = 46
+
+
+def bucket_starts(length: int, buckets: int) -> Integers:
+    return np.arange(0, length, max(1, -(-length // buckets)))
+
+
+def thin(values: Floats, buckets: int) -> Integers:
+    """Return the rows to draw: the first, the last, and each bucket's lowest and highest."""
+    if len(values) <= 2 * buckets:
+        return np.arange(len(values))
+    starts = bucket_starts(len(values), buckets)
+    padding = len(starts) * starts[1] - len(values)
+    grid = np.pad(values, (0, padding), mode="edge").reshape(len(starts), -1)
+    extremes = [starts + grid.argmin(axis=1), starts + grid.argmax(axis=1), [0, len(values) - 1]]
+    return np.unique(np.concatenate(extremes))
+
+
+def tint(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity})"
+
+
+def line(name: str, x: Sequence[Any], y: Floats, colour: str, **style: Any) -> Trace:
+    """`style` holds plotly's line attributes, such as width, dash and shape."""
+    return {
+        "name": name,
+        "x": x,
+        "y": [float(f"{value:.7g}") for value in y.tolist()],
+        "mode": "lines",
+        "line": {"color": colour, "width": 1.6} | style,
+    }
+
+
+def area(name: str, x: Sequence[Any], y: Floats, colour: str, **style: Any) -> Trace:
+    fill = {"fill": "tozeroy", "fillcolor": tint(colour, 0.16), "showlegend": False}
+    return line(name, x, y, colour, width=1, **style) | fill
+
+
+def band(x: Sequence[Any], low: Floats, high: Floats, colour: str) -> list[Trace]:
+    quiet = {"showlegend": False, "hoverinfo": "skip"}
+    fill = {"fill": "tonexty", "fillcolor": tint(colour, 0.13)}
+    lower, upper = (line("", x, edge, colour, width=0) | quiet for edge in (low, high))
+    return [lower, upper | fill]
+
+
+class Panels:
+    """Charts stacked over one x axis, so that they zoom together."""
+
+    def __init__(self, **x_axis: Any) -> None:
+        self._x_axis = x_axis
+        self._panels: list[tuple[str, int, str]] = []
+        self._axes: dict[str, dict[str, Any]] = {}
+        self._traces: list[Trace] = []
+
+    def add(self, title: str, height_px: int, tick_format: str, traces: Sequence[Trace]) -> None:
+        self._panels.append((title, height_px, self._plot(traces, tick_format, gridcolor=GRID)))
+
+    def overlay(self, tick_format: str, traces: Sequence[Trace]) -> None:
+        """Draw over the last panel, against a scale on its right."""
+        below = f"y{self._panels[-1][2]}"
+        self._plot(traces, tick_format, overlaying=below, side="right", showgrid=False)
+
+    def _plot(self, traces: Sequence[Trace], tick_format: str, **axis: Any) -> str:
+        number = str(len(self._axes) + 1) if self._axes else ""
+        hover_format = ".2%" if tick_format.endswith("%") else ",.2~f"
+        shared = {"tickformat": tick_format, "hoverformat": hover_format, "automargin": True}
+        self._axes[f"yaxis{number}"] = (
+            shared | {"zerolinecolor": "#c5ccd4", "tickmode": "auto"} | axis
+        )
+        self._traces += [trace | {"yaxis": f"y{number}"} for trace in traces]
+        return number
+
+    def figure(self, shapes: Sequence[dict[str, Any]] = ()) -> Figure:
+        total_px = sum(height + _PANEL_GAP_PX for _, height, _ in self._panels)
+        top_px, titles = total_px, []
+        for title, height_px, number in self._panels:
+            top_px -= _PANEL_GAP_PX
+            domain = [(top_px - height_px) / total_px, top_px / total_px]
+            self._axes[f"yaxis{number}"]["domain"] = domain
+            titles.append(_title(title, domain[1]))
+            top_px -= height_px
+        layout = {
+            "height": total_px + 90,
+            "margin": {"l": 56, "r": 56, "t": 10, "b": 80},
+            "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
+            "hovermode": "x unified",
+            "legend": {
+                "orientation": "h",
+                "x": 0,
+                "y": 0,
+                "yref": "container",
+                "yanchor": "bottom",
+            },
+            "xaxis": {"anchor": f"y{self._panels[-1][2]}", "gridcolor": GRID} | self._x_axis,
+            "annotations": titles,
+            "shapes": list(shapes),
+        }
+        return {"data": self._traces, "layout": layout | self._axes}
+
+
+def _title(text: str, top: float) -> dict[str, Any]:
+    place = {"x": 0, "y": top, "xref": "paper", "yref": "paper", "yanchor": "bottom", "yshift": 4}
+    return place | {"text": f"<b>{text}</b>", "showarrow": False, "font": {"size": 13}}

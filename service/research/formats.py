@@ -1,0 +1,39 @@
+"""Numbers and times as a reader sees them, in the terminal and on pages alike."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from adapters.hours import DAY_MS
+from strategies.policy import Integers
+
+MISSING = "n/a"
+
+
+def percent(value: float | None, digits: int = 2) -> str:
+    return MISSING if value is None else f"{value:z,.{digits}%}"
+
+
+def ratio(value: float | None) -> str:
+    return MISSING if value is None else f"{value:z,.2f}"
+
+
+def money(value: float, currency: str = "") -> str:
+    digits = 0 if abs(value) >= 1000 or not value else 2
+    return f"{currency} {value:z,.{digits}f}".strip()
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def local_times(time_ms: Integers | Sequence[int], zone: str) -> pl.Series:
+    return (
+        pl.Series(time_ms, dtype=pl.Int64).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)
+    )
+
+
+def stamps(time_ms: Integers | Sequence[int], zone: str, interval_ms: int) -> pl.Series:
+    """Return plain dates for daily bars, else ISO 8601 in the zone."""
+    form = "%Y-%m-%d" if interval_ms >= DAY_MS else "%Y-%m-%dT%H:%M:%S%.f%:z"
+    return local_times(time_ms, zone).dt.to_string(form)

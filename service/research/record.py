@@ -1,0 +1,164 @@
+"""A run as its journal tells it, in columns. Floats: it is only for figures and pictures."""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from service.journal.terms import BookTerms
+from strategies.evaluation.performance import Curve, last_of_each
+from strategies.policy import Floats, Integers
+
+_DECISIONS = """
+    SELECT time_ms, trading_day, close, target, CAST(position AS REAL), CAST(equity AS REAL), model
+    FROM decisions JOIN bars USING (book, time_ms) WHERE book = ? ORDER BY time_ms
+"""
+_DECISION = np.dtype("i8, i8, f8, f8, f8, f8, O")
+_FILLS = """
+    SELECT book, time_ms, abs(quantity * price), CAST(fee_value AS REAL), CAST(slippage AS REAL)
+    FROM fills
+"""
+_FILL = np.dtype(
+    [("book", "i8"), ("time_ms", "i8"), ("value", "f8"), ("fee", "f8"), ("slippage", "f8")]
+)
+_FILLED_ORDERS = """
+    SELECT book, count(*)
+    FROM (SELECT book FROM fills WHERE order_id != 'outside' GROUP BY order_id) GROUP BY book
+"""
+_ROLLS = """
+    SELECT time_ms, roll_ratio FROM bars WHERE book = ? AND roll_ratio != 1 ORDER BY time_ms
+"""
+_EVENTS = """
+    SELECT time_ms, name, kind, subject, detail
+    FROM events LEFT JOIN books ON book = books.id ORDER BY events.id
+"""
+
+
+class RecordedEvent(NamedTuple):
+    time_ms: int
+    book: str | None  # None for the whole account
+    kind: str
+    subject: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Track:
+    """What a book, or the whole account, did. Its curves have one entry per decision."""
+
+    time_ms: Integers
+    curve: Curve
+    buy_and_hold: Curve  # the same capital over the same bars, free of costs and roll gaps
+    held_value: Floats  # the position's value: signed for a book, gross for several
+    fills: NDArray[np.void]  # by time: time_ms, value (unsigned), fee, slippage
+    orders: int  # that filled, wholly or in part
+    funding: float  # received
+
+    def exposure(self) -> Floats:
+        """Return the position's value as a fraction of equity; 0 once the equity is gone."""
+        equity = self.curve.equity
+        return np.divide(self.held_value, equity, out=np.zeros_like(equity), where=equity > 0)
+
+
+@dataclass(frozen=True)
+class BookRecord:
+    terms: BookTerms
+    track: Track
+    close: Floats
+    target: Floats  # NaN where the policy gave none
+    position: Floats
+    model: pl.Series = field(repr=False)
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    facts: dict[str, Any]  # mode, venue, account, name
+    books: list[BookRecord]
+    total: Track
+    events: list[RecordedEvent]
+
+
+def read_run(connection: sqlite3.Connection) -> RunRecord:
+    """Read a journal that has at least one book, as it stood at one instant."""
+    connection.execute("SAVEPOINT reading")
+    try:
+        facts = {key: json.loads(value) for key, value in connection.execute("SELECT * FROM run")}
+        books = _read_books(connection)
+        events = [RecordedEvent(*row) for row in connection.execute(_EVENTS)]
+    finally:
+        connection.execute("RELEASE reading")
+    return RunRecord(facts, books, _total(books), events)
+
+
+def _read_books(connection: sqlite3.Connection) -> list[BookRecord]:
+    fills = _by_time(np.fromiter(connection.execute(_FILLS), _FILL))
+    orders = dict(connection.execute(_FILLED_ORDERS))
+    funding = dict(connection.execute("SELECT book, total(amount) FROM payments GROUP BY book"))
+    books = []
+    for book, terms_json in connection.execute("SELECT id, terms FROM books ORDER BY id"):
+        terms = BookTerms(**json.loads(terms_json))
+        rows = np.fromiter(connection.execute(_DECISIONS, (book,)), _DECISION)
+        time_ms, day, close, target, position, equity, model = (
+            rows[name].copy() for name in _DECISION.names or ()
+        )
+        capital = float(terms.capital)
+        price = close * _roll_factors(connection, book, time_ms)
+        track = Track(
+            time_ms,
+            Curve(capital, equity, day),
+            Curve(capital, capital * (price / price[:1]), day),
+            position * close * float(terms.multiplier),
+            fills[fills["book"] == book],
+            orders.get(book, 0),
+            funding.get(book, 0.0),
+        )
+        models = pl.Series(model.tolist(), dtype=pl.String)
+        books.append(BookRecord(terms, track, close, target, position, models))
+    return books
+
+
+def _roll_factors(connection: sqlite3.Connection, book: int, time_ms: Integers) -> Floats:
+    """Return what restates each close in the first contract's prices."""
+    rolls = np.array(connection.execute(_ROLLS, (book,)).fetchall()).reshape(-1, 2)
+    factors = np.cumprod([1.0, *rolls[:, 1]])
+    return factors[np.searchsorted(rolls[:, 0], time_ms, side="right")]
+
+
+def _by_time(fills: NDArray[np.void]) -> NDArray[np.void]:
+    return fills[np.argsort(fills["time_ms"], kind="stable")]
+
+
+def _total(books: Sequence[BookRecord]) -> Track:
+    """Add the books up at every close of any of them. A book stands still between its own."""
+    tracks = [book.track for book in books]
+    if len(tracks) == 1:
+        return tracks[0]
+    close_ms = np.concatenate([book.track.time_ms + book.terms.interval_ms for book in books])
+    order = np.argsort(close_ms, kind="stable")
+    moments = last_of_each(close_ms[order])
+
+    def change(columns: Sequence[Floats]) -> Floats:
+        steps = np.concatenate([np.diff(column, prepend=0.0) for column in columns])
+        return np.cumsum(steps[order])[moments]
+
+    def summed(curves: Sequence[Curve]) -> Curve:
+        capital = sum(curve.capital for curve in curves)
+        days = np.maximum.accumulate(np.concatenate([c.trading_day for c in curves])[order])
+        return Curve(
+            capital, capital + change([c.equity - c.capital for c in curves]), days[moments]
+        )
+
+    return Track(
+        close_ms[order][moments] - min(book.terms.interval_ms for book in books),
+        summed([track.curve for track in tracks]),
+        summed([track.buy_and_hold for track in tracks]),
+        change([np.abs(track.held_value) for track in tracks]),
+        _by_time(np.concatenate([track.fills for track in tracks])),
+        sum(track.orders for track in tracks),
+        sum(track.funding for track in tracks),
+    )

@@ -1,0 +1,136 @@
+"""A summary as rows and sentences, which the terminal and the report both show."""
+
+from dataclasses import dataclass
+
+from service.research.formats import MISSING, count, money, percent, ratio
+from service.research.verdict import Summary
+from service.status import Switch
+
+_FILLS = {
+    "next-open": "Orders filled at the next bar's open.",
+    "close": "Orders filled at the close that was decided on, which no real order can.",
+}
+_HALTS_TOLD_IN_FULL = 5
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first cell of a row names it, and the rest are figures."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+def title(summary: Summary) -> str:
+    if "books" in summary:
+        return f"{summary['name'] or 'Account'}: {count(len(summary['books']), 'book')}"
+    return f"{summary['strategy']} on {summary['instrument']}"
+
+
+def period(summary: Summary) -> str:
+    if not summary["bars"]:
+        return "no bars yet"
+    bars = count(summary["bars"], f"{summary['interval']} bar")
+    return f"{summary['first_time'][:10]} to {summary['last_time'][:10]}, {bars}"
+
+
+def figures(summary: Summary) -> Table:
+    rows = [
+        [label, show(summary[key]), show(summary["buy_and_hold"][key])]
+        for label, key, show in (
+            ("Total return", "total_return", percent),
+            ("Return a year", "annual_return", percent),
+            ("Volatility", "volatility", percent),
+            ("Sharpe ratio", "sharpe", ratio),
+            ("Sortino ratio", "sortino", ratio),
+            ("Maximum drawdown", "max_drawdown", percent),
+        )
+    ]
+    return Table(["", "Strategy", "Buy and hold"], rows)
+
+
+def activity(summary: Summary) -> Table:
+    currency, turnover = summary["currency"], summary["turnover"]
+    rows = [
+        ["Capital", money(summary["capital"], currency)],
+        ["Profit", money(summary["profit"], currency)],
+        ["Costs", money(summary["costs"], currency)],
+        ["Orders filled", f"{summary['orders']:,}"],
+        ["Turnover a year", MISSING if turnover is None else f"{turnover:,.1f} x equity"],
+        ["Mean exposure", percent(summary["mean_exposure"], 0)],
+    ]
+    if summary["funding"]:
+        rows.append(["Funding received", money(summary["funding"], currency)])
+    if summary["retrains"]:
+        rows.append(["New models", f"{summary['retrains']:,}"])
+    return Table(["Trading", ""], rows)
+
+
+def years(summary: Summary) -> Table:
+    rows = [
+        [
+            str(year["year"]),
+            str(year["days"]),
+            percent(year["return"]),
+            percent(year["buy_and_hold"]),
+            ratio(year["sharpe"]),
+            percent(year["max_drawdown"]),
+        ]
+        for year in summary["years"]
+    ]
+    return Table(["Year", "Days", "Return", "Buy and hold", "Sharpe", "Drawdown"], rows)
+
+
+def books(summary: Summary) -> Table:
+    rows = [
+        [
+            name,
+            percent(book["total_return"]),
+            percent(book["buy_and_hold"]["total_return"]),
+            ratio(book["sharpe"]),
+            percent(book["max_drawdown"]),
+            f"{book['orders']:,}",
+            "halted" if book["halted"] else "",
+        ]
+        for name, book in summary["books"].items()
+    ]
+    return Table(["Book", "Return", "Buy and hold", "Sharpe", "Drawdown", "Orders", ""], rows)
+
+
+def halts(summary: Summary) -> list[str]:
+    """Tell every halt that is still on, and the first few of those that cleared."""
+    cleared = [halt for halt in summary["halts"] if halt["cleared"]]
+    still_on = [halt for halt in summary["halts"] if not halt["cleared"]]
+    lines = [_tell(halt, summary) for halt in still_on + cleared[:_HALTS_TOLD_IN_FULL]]
+    if (untold := len(cleared) - _HALTS_TOLD_IN_FULL) > 0:
+        lines.append(f"summary.json lists {count(untold, 'more halt')} that cleared.")
+    return lines
+
+
+def _tell(halt: Summary, summary: Summary) -> str:
+    who = f"{halt['book']} halted" if halt["book"] else "Halted"
+    if halt["cleared"]:
+        ending = f"It cleared on {_moment(halt['cleared'])}."
+    elif halt["switch"] == Switch.DAILY_LOSS:
+        ending = "It clears on the next trading day."
+    elif summary.get("mode") == "replay":
+        ending = "It took no new risk after that; --no-kill-switches shows the rest."
+    else:
+        ending = "It stays halted until `tillerd resume`."
+    reason = halt["reason"].rstrip(".")
+    return f"{who} on {_moment(halt['time'])} by the {halt['switch']} switch: {reason}. {ending}"
+
+
+def _moment(stamp: str) -> str:
+    return stamp[: len("2020-01-01T00:00")].replace("T", " ")
+
+
+def assumptions(summary: Summary) -> list[str]:
+    lines = [
+        f"Costs: {summary['cost_model']}.",
+        _FILLS.get(summary["fill"], ""),
+        "" if summary["kill_switches"] else "The kill switches were off.",
+        f"Ratios come from daily returns, at {summary['days_a_year']} trading days a year.",
+        "Buy and hold pays no costs.",
+    ]
+    return [line for line in lines if line]

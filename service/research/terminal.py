@@ -1,0 +1,46 @@
+"""A result in the terminal. Everything is printed as Text, so that no name is read as markup."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.columns import Columns
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from service.research import tables
+from service.research.verdict import Summary
+
+_STYLES = {"edge": "bold green", "losing": "bold red", "in-sample": "bold red"}
+
+
+def print_summary(summary: Summary) -> None:
+    console = Console(highlight=False)
+    _print_lines(console, (f"IN SAMPLE: {line}" for line in summary["in_sample"]), "bold red")
+    console.print(Text.assemble((tables.title(summary), "bold"), f"  {tables.period(summary)}\n"))
+    print_verdict(console, summary["verdict"])
+    _print_lines(console, tables.halts(summary), "red")
+    console.print(Columns([draw(tables.figures(summary)), draw(tables.activity(summary))]))
+    if "books" in summary:
+        console.print(draw(tables.books(summary)))
+    _print_lines(console, summary["notices"], "yellow")
+    _print_lines(console, tables.assumptions(summary), "dim")
+
+
+def print_verdict(console: Console, verdict: Summary) -> None:
+    console.print(Text(verdict["headline"], _STYLES.get(verdict["finding"], "bold yellow")))
+    _print_lines(console, (f"  {reason}" for reason in verdict["reasons"]))
+
+
+def draw(table: tables.Table) -> Table:
+    drawn = Table(box=box.SIMPLE_HEAD)
+    for column, label in enumerate(table.header):
+        drawn.add_column(Text(label), justify="right" if column else "left", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*map(Text, row))
+    return drawn
+
+
+def _print_lines(console: Console, lines: Iterable[str], style: str = "") -> None:
+    for line in lines:
+        console.print(Text(line, style), soft_wrap=True)

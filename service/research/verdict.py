@@ -1,0 +1,86 @@
+"""The answer, in plain words, to "would this have made money, or is it luck?"."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from service.research.formats import count, percent, ratio
+from strategies.evaluation.significance import FEWEST_DAYS, LEVEL, Evidence, Finding
+
+Summary = dict[str, Any]
+
+_HEADLINES = {
+    Finding.EDGE: "Evidence of an edge: the gain is beyond luck, and ahead of buy and hold.",
+    Finding.NOT_ABOVE_MARKET: "No edge shown: the gain is real, but buy and hold may be as good.",
+    Finding.NO_EVIDENCE: "No evidence of an edge: luck could explain this result.",
+    Finding.LOSING: "No edge: it loses money, and by more than bad luck explains.",
+    Finding.TOO_SHORT: "Too little trading to tell an edge from luck.",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    edge: bool
+    finding: str  # a Finding, or in-sample
+    headline: str
+    reasons: list[str]
+
+
+def reach_verdict(summary: Summary, evidence: Evidence | None) -> Verdict:
+    reasons = [_outcome(summary), *explain_evidence(evidence), *_costs(summary), *_seeds(summary)]
+    if summary["in_sample"]:
+        headline = "No verdict: the model has seen these bars, so the result proves nothing."
+        return Verdict(False, "in-sample", headline, reasons)
+    return verdict_on(evidence, summary["total_return"], reasons)
+
+
+def verdict_on(evidence: Evidence | None, total_return: float, reasons: list[str]) -> Verdict:
+    finding = evidence.finding if evidence else Finding.TOO_SHORT
+    headline = _HEADLINES[finding]
+    # Daily returns can average above zero while their swings compound to a loss.
+    if total_return < 0 and finding not in (Finding.LOSING, Finding.TOO_SHORT):
+        finding, headline = Finding.NO_EVIDENCE, "No evidence of an edge: it lost money."
+    return Verdict(finding is Finding.EDGE, finding.value, headline, reasons)
+
+
+def explain_evidence(evidence: Evidence | None) -> list[str]:
+    if evidence is None:
+        return [f"The tests need {FEWEST_DAYS} days on which the equity moved, and it has fewer."]
+    own, lead, confidence = evidence.sharpe, evidence.over_buy_and_hold, percent(1 - LEVEL, 0)
+    zero = "excludes" if own.low > 0 or own.high < 0 else "includes"
+    return [
+        f"Its Sharpe ratio is {ratio(own.estimate)}. The {confidence} interval, "
+        f"{ratio(own.low)} to {ratio(own.high)}, {zero} zero.",
+        f"That is {ratio(abs(lead.estimate))} {'below' if lead.estimate < 0 else 'above'} buy and "
+        f"hold's (p = {lead.p_value:.3f} for being ahead; an edge needs less than {LEVEL}).",
+        f"With {count(evidence.variants_tried, 'variant')} tried, the deflated Sharpe ratio is "
+        f"{percent(evidence.deflated_sharpe, 1)}; an edge needs {confidence}.",
+    ]
+
+
+def explain_break_even(break_even_bps: float | None, paid_bps: float) -> str:
+    paid = f"it paid {ratio(paid_bps)} bp"
+    if break_even_bps is None:
+        return f"These trades make nothing even free of costs; {paid} per side."
+    return f"These trades break even at a cost of {break_even_bps:,.2f} bp per side; {paid}."
+
+
+def _outcome(summary: Summary) -> str:
+    if not summary["days"]:
+        return "The run has not yet traded through a bar."
+    return (
+        f"It returned {percent(summary['total_return'])} after costs in "
+        f"{count(summary['days'], 'trading day')}, against "
+        f"{percent(summary['buy_and_hold']['total_return'])} for buy and hold."
+    )
+
+
+def _costs(summary: Summary) -> list[str]:
+    if summary["paid_bps"] is None:
+        return ["It made no trade."]
+    return [explain_break_even(summary["break_even_bps"], summary["paid_bps"])]
+
+
+def _seeds(summary: Summary) -> list[str]:
+    if not summary["seeds"]:
+        return []
+    return ["This is one run of a learner. Other seeds can differ widely: see `tillerd study`."]

@@ -1,0 +1,131 @@
+"""Performance figures of an equity curve, the same for a replay, a live run and a study."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import sqrt
+
+import numpy as np
+
+from strategies.evaluation.drawdown import drawdown
+from strategies.policy import Floats, Integers
+
+CALENDAR_YEAR_DAYS = 365.25
+_USUAL_YEAR_DAYS = {6: 313, 7: 365}  # by the weekdays that trade; five or fewer make 252
+_FEWEST_DAYS_TO_COMPOUND = 60
+_ROUNDING_NOISE = 1e-14
+
+
+def days_a_year(days: Integers) -> int:
+    """Return how many of these distinct, rising days make a year.
+
+    Less than a year of daily data is too short to count in, so its weekdays decide.
+    """
+    gaps = np.diff(days)
+    if len(gaps) and (gaps.sum() >= CALENDAR_YEAR_DAYS or gaps.min() >= 5):
+        return max(1, round(CALENDAR_YEAR_DAYS / float(gaps.mean())))
+    return _USUAL_YEAR_DAYS.get(len(np.unique(days % 7)), 252)
+
+
+def sharpe_ratio(returns: Floats, periods_a_year: float) -> float:
+    """Return the annualised mean over the sample deviation, or 0 if the returns never vary."""
+    deviation = float(returns.std(ddof=1)) if len(returns) > 1 else 0.0
+    if deviation < _ROUNDING_NOISE:
+        return 0.0
+    return float(returns.mean()) / deviation * sqrt(periods_a_year)
+
+
+def sortino_ratio(returns: Floats, periods_a_year: float) -> float | None:
+    """Return the annualised mean over the root mean square of losses, or None without a loss."""
+    if not returns.any():
+        return 0.0
+    downside = sqrt(np.mean(np.minimum(returns, 0) ** 2))
+    return float(returns.mean()) / downside * sqrt(periods_a_year) if downside else None
+
+
+def last_of_each(keys: Integers) -> Integers:
+    """Return the index at which each run of equal keys ends."""
+    return np.flatnonzero(np.diff(keys, append=keys[-1:] + 1))
+
+
+@dataclass(frozen=True)
+class Performance:
+    """Returns and drawdown are fractions. Ratios are annualised, with no risk-free rate."""
+
+    total_return: float
+    annual_return: float | None  # None for a run too short to stretch to a year
+    volatility: float
+    sharpe: float
+    sortino: float | None
+    max_drawdown: float
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Equity at each bar's close. The capital is the opening equity, and so the first peak."""
+
+    capital: float
+    equity: Floats
+    trading_day: Integers
+    # Positions were sized on the capital, not on present equity, so returns are fractions of it.
+    fixed_capital: bool = False
+
+    @cached_property
+    def _day_ends(self) -> Integers:
+        ends = last_of_each(self.trading_day)
+        # A run starts at its first bar's close, so a first day of one bar has no return.
+        return ends[ends > 0]
+
+    @property
+    def days(self) -> Integers:
+        """The trading day of each of the `daily_returns`."""
+        return self.trading_day[self._day_ends]
+
+    @cached_property
+    def daily_returns(self) -> Floats:
+        """An account that has lost everything has no further returns."""
+        closing = np.concatenate([[self.capital], self.equity[self._day_ends]])
+        profits, opening = np.diff(closing), closing[:-1]
+        if self.fixed_capital:
+            return profits / self.capital
+        return np.divide(profits, opening, out=np.zeros_like(profits), where=opening > 0)
+
+    @cached_property
+    def days_a_year(self) -> int:
+        return days_a_year(self.days)
+
+    @property
+    def profit(self) -> float:
+        return float(self.equity[-1]) - self.capital if len(self.equity) else 0.0
+
+    def drawdowns(self) -> Floats:
+        peaks = np.maximum(np.maximum.accumulate(self.equity), self.capital)
+        return drawdown(peaks, self.equity)
+
+    def performance(self) -> Performance:
+        returns, year = self.daily_returns, self.days_a_year
+        return Performance(
+            total_return=self.profit / self.capital,
+            annual_return=self._annual_return(),
+            volatility=float(returns.std(ddof=1)) * sqrt(year) if len(returns) > 1 else 0.0,
+            sharpe=sharpe_ratio(returns, year),
+            sortino=sortino_ratio(returns, year),
+            max_drawdown=float(self.drawdowns().max(initial=0.0)),
+        )
+
+    def _annual_return(self) -> float | None:
+        if len(self.days) < _FEWEST_DAYS_TO_COMPOUND:
+            return None
+        years, total = len(self.days) / self.days_a_year, self.profit / self.capital
+        return total / years if self.fixed_capital else max(0.0, 1 + total) ** (1 / years) - 1
+
+    def returns_by(self, unit: str) -> dict[str, Floats]:
+        """Split the daily returns by calendar year ("Y") or month ("M")."""
+        periods = self.days.astype("datetime64[D]").astype(f"datetime64[{unit}]")
+        return {str(period): self.daily_returns[periods == period] for period in np.unique(periods)}
+
+    def compound(self, returns: Floats) -> "Curve":
+        """Return the curve that other daily returns would trace, one point a day from the start."""
+        growth = 1 + np.cumsum(returns) if self.fixed_capital else np.cumprod(1 + returns)
+        equity = self.capital * np.concatenate([[1.0], growth])
+        days = np.concatenate([self.days[:1] - 1, self.days[: len(returns)]])
+        return Curve(self.capital, equity, days, self.fixed_capital)

@@ -1,0 +1,68 @@
+"""Journals written by hand, so that every figure of a result is known beforehand."""
+
+import json
+import sqlite3
+from contextlib import closing
+from dataclasses import asdict
+from importlib.resources import files
+
+import numpy as np
+
+from adapters.hours import DAY_MS
+from service.journal.terms import BookTerms
+
+START_MS = 18_262 * DAY_MS  # 2020-01-01
+TERMS = {
+    "name": "main",
+    "instrument": "prices",
+    "currency": "",
+    "multiplier": "1",
+    "lot_step": "1",
+    "capital": "1000",
+    "interval_ms": DAY_MS,
+    "zone": "UTC",
+    "strategy": "momentum",
+    "preset": "default",
+    "seed": 0,
+    "costs": "5 bp per side",
+    "fill": "next-open",
+    "max_drawdown": 0.2,
+    "plain_file": False,
+}
+
+
+class HandJournal:
+    def __init__(self, folder):
+        self.folder = folder
+        self._books = 0
+        with closing(sqlite3.connect(folder / "journal.sqlite")) as connection:
+            connection.executescript(files("service.journal").joinpath("schema.sql").read_text())
+            connection.execute("PRAGMA user_version = 1")
+        self.insert("run", [("mode", '"replay"'), ("name", '"test"')])
+
+    def insert(self, table, rows):
+        with closing(sqlite3.connect(self.folder / "journal.sqlite")) as connection, connection:
+            for row in rows:
+                connection.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
+
+    def book(self, close, equity, *, position=1, target=0.5, roll_ratio=1.0, **changes):
+        terms = BookTerms(**TERMS | changes)
+        self._books += 1
+        book = self._books
+        self.insert("books", [(book, terms.name, json.dumps(asdict(terms)))])
+        columns = np.broadcast_arrays(close, equity, position, target, roll_ratio)
+        bars, decisions = [], []
+        for index, (price, value, held, aim, roll) in enumerate(np.transpose(columns).tolist()):
+            time_ms = START_MS + index * terms.interval_ms
+            bars.append((book, time_ms, price, price, price, price, 0, roll, 0))
+            day = time_ms // DAY_MS
+            decisions.append((book, time_ms, day, terms.strategy, aim, str(held), str(value), ""))
+        self.insert("bars", bars)
+        self.insert("decisions", decisions)
+
+    def fill(self, order_id, fill_id, quantity, price, fee, slippage=0, *, day=1, book=1):
+        money = (str(quantity), str(price), str(fee), "", str(fee), str(slippage))
+        self.insert("fills", [(fill_id, START_MS + day * DAY_MS, *money, book, order_id)])
+
+    def event(self, day, kind, subject, detail="", book=1):
+        self.insert("events", [(None, START_MS + day * DAY_MS, book, kind, subject, detail)])
