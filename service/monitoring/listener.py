@@ -40,7 +40,7 @@ async def _bind(runner: web.AppRunner, settings: MetricsSettings) -> None:
     try:
         await web.TCPSite(runner, settings.host, settings.port).start()
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise UserError(
             f"Cannot serve metrics on {settings.host}:{settings.port}: {cause}. "
             "Choose another `host` or `port` under [metrics]."

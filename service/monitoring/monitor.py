@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import structlog
 
@@ -17,6 +17,9 @@ from service.monitoring.metrics import Metrics
 from service.monitoring.settings import MetricsSettings, MqttSettings, NotifySettings
 from service.monitoring.systemd import notify_systemd
 from service.monitoring.vitals import Vitals
+
+if TYPE_CHECKING:
+    from service.monitoring.notifier import Notifier
 
 _RESTART_DELAY_S = 5
 
@@ -41,6 +44,11 @@ class Monitor:
             partial(self._vitals.watch, self._metrics.loop_lag.observe)
         ]
         self._stack = AsyncExitStack()
+        self._notifier: Notifier | None = None
+        if mqtt.host:
+            self._add_mqtt(mqtt)
+        if notify.urls:
+            self._add_notifier(notify)
 
     async def __aenter__(self) -> Self:
         if self._settings.enabled:
@@ -58,6 +66,8 @@ class Monitor:
     ) -> None:
         notify_systemd("STOPPING=1")
         await self._stack.aclose()
+        if self._notifier:
+            await self._notifier.close(error)
 
     def on_event(self, event: Event) -> None:
         if event.kind is EventKind.SWITCH_ON:
@@ -72,6 +82,20 @@ class Monitor:
         """Feed systemd's watchdog and /healthz. Call it only while every book makes progress."""
         self._vitals.heartbeat()
 
+    def _add_mqtt(self, settings: MqttSettings) -> None:
+        from service.monitoring.mqtt.link import MqttLink
+
+        link = MqttLink(self._control, settings, self._metrics)
+        self._listeners.append(link.on_event)
+        self._jobs.append(link.run)
+
+    def _add_notifier(self, settings: NotifySettings) -> None:
+        from service.monitoring.notifier import Notifier
+
+        self._notifier = notifier = Notifier(self._control, settings, self._metrics.notifications)
+        self._listeners.append(notifier.on_event)
+        self._jobs += [notifier.send_summaries, *(channel.run for channel in notifier.channels)]
+
 
 async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
     while True:
@@ -79,6 +103,8 @@ async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
             return await job()
         except Exception:
             log.exception("monitoring-fault")
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             await asyncio.sleep(_RESTART_DELAY_S)
 
 

@@ -1,0 +1,231 @@
+"""A venue for prices only, which another system publishes over MQTT."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import aiomqtt
+import numpy as np
+from pydantic import ValidationError
+
+from adapters.bars import Bar, Bars
+from adapters.errors import InputError, VenueError
+from adapters.intervals import format_interval
+from adapters.market import Instrument, Quote, to_decimal
+from adapters.mqtt import MqttBroker, subscribe, topic, until_lost
+from adapters.mqtt_prices import BarStore, QuoteMessage, parse_bars
+from adapters.ports import Broker
+from adapters.wall_clock import wall_ms
+
+Seed = Callable[[Instrument, int], Bars | None]  # given an interval in milliseconds
+
+_SESSION_S = 7 * 86_400
+_CLOCK_TOLERANCE_MS = 2_000
+_QUOTE_LIFETIME_MS = 60_000
+_BARS_UNTIL_STALE = 3
+_MAX_CONTRACTS = 16
+_FIRST_BARS_WAIT_S = 5
+_WARNING_SPACING_S = 10
+
+log = logging.getLogger(__name__)
+
+
+class MqttVenue:
+    clock_skew_ms = 0  # a broker has no clock to compare with
+
+    def __init__(
+        self,
+        broker: MqttBroker,
+        root: str,
+        store_path: Path,
+        instruments: Callable[[str], Instrument],
+        seed: Seed | None = None,
+    ) -> None:
+        self._broker = broker
+        self._root = root
+        self._store = BarStore(store_path)
+        self._instruments = instruments
+        self._seed = seed
+        self._feeds: dict[tuple[str, int], MqttFeed] = {}
+
+    @property
+    def reconnects(self) -> int:
+        return sum(max(0, feed.connections - 1) for feed in self._feeds.values())
+
+    async def connect(self) -> None:
+        try:
+            async with self._broker.client():
+                pass
+        except aiomqtt.MqttError as error:
+            raise VenueError(f"No connection to {self._broker}: {error}.") from None
+
+    async def instrument(self, name: str) -> Instrument:
+        return self._instruments(name)
+
+    def feed(self, instrument: Instrument, interval_ms: int) -> "MqttFeed":
+        key = (instrument.name, interval_ms)
+        if key not in self._feeds:
+            feed = MqttFeed(self._broker, self._root, self._store, instrument, interval_ms)
+            if self._seed and (bars := self._seed(instrument, interval_ms)):
+                feed.seed(bars)
+            self._feeds[key] = feed
+        return self._feeds[key]
+
+    async def broker(self, instrument: Instrument) -> Broker:
+        raise InputError('MQTT supplies prices only. Set mode = "paper", and follow its positions.')
+
+    async def account_id(self) -> str:
+        return "mqtt"
+
+    async def close(self) -> None:
+        await asyncio.gather(*(feed.close() for feed in self._feeds.values()))
+        self._store.close()
+
+
+class MqttFeed:
+    def __init__(
+        self,
+        broker: MqttBroker,
+        root: str,
+        store: BarStore,
+        instrument: Instrument,
+        interval_ms: int,
+    ) -> None:
+        self._broker = broker
+        self._store = store
+        self._instrument = instrument
+        self._hours = instrument.hours
+        self._interval_ms = interval_ms
+        self._series = f"{instrument.name} {format_interval(interval_ms)}"
+        self._bar_topic = topic(root, "bars", instrument.name, format_interval(interval_ms))
+        self._quote_root = topic(root, "quotes", instrument.name)
+        self._last = store.last(self._series)
+        self._quotes: dict[str, QuoteMessage] = {}  # by topic
+        self._arrival = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._quiet_until_s = 0.0
+        self.connections = 0
+
+    def seed(self, bars: Bars) -> None:
+        """Add history from elsewhere, less any bar that was still forming."""
+        if bars.interval_ms != self._interval_ms:
+            raise InputError(
+                f"The history for {self._series} holds {format_interval(bars.interval_ms)} bars. "
+                "Give a file of the same interval."
+            )
+        while len(bars) and self._close_ms(int(bars.time_ms[-1])) > wall_ms():
+            bars = bars[:-1]
+        self._store.add(self._series, bars)
+        self._last = self._store.last(self._series)
+
+    async def history(self, since_ms: int) -> Bars:
+        if self._listen() and self._last is None:  # a retained array may be on its way
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_FIRST_BARS_WAIT_S):
+                    await self._arrival.wait()
+        return Bars.from_rows(self._interval_ms, self._store.since(self._series, since_ms))
+
+    async def stream(self, after_ms: int) -> AsyncIterator[Sequence[Bar]]:
+        self._listen()
+        while True:
+            if bars := self._store.since(self._series, after_ms + 1):
+                after_ms = bars[-1].time_ms
+                yield bars
+            else:
+                await self._arrival.wait()
+
+    async def quote(self, symbol: str) -> Quote:
+        """Return the published quote if it is fresh, else the last bar's close."""
+        now_ms, last = wall_ms(), self._last
+        closed_ms = self._close_ms(last.time_ms) if last else 0
+        sent = self._quotes.get(topic(self._quote_root, symbol))
+        if (
+            sent
+            and sent.time_ms >= closed_ms
+            and self._hours.bars_due(sent.time_ms, now_ms, _QUOTE_LIFETIME_MS) <= 1
+        ):
+            bid, ask = (to_decimal(side) if side else None for side in (sent.bid, sent.ask))
+            return Quote(to_decimal(sent.mark), bid, ask)
+        if (
+            not last
+            or self._hours.bars_due(closed_ms, now_ms, self._interval_ms) > _BARS_UNTIL_STALE
+        ):
+            raise VenueError(f"No recent bar has come on {self._bar_topic}.")
+        day = int(self._hours.trading_days(np.array([last.time_ms]), self._interval_ms)[0])
+        if symbol != self._instrument.symbol_on(day):
+            raise VenueError(f"A roll needs a quote on {topic(self._quote_root, symbol)}.")
+        close = to_decimal(last.close)
+        return Quote(close, close, close)
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    def _listen(self) -> bool:
+        """Start listening, and say whether this call did it."""
+        if self._task and not self._task.done():
+            return False
+        session = (self._bar_topic, _SESSION_S)
+        self._task = asyncio.create_task(
+            self._broker.stay_connected(self._subscribe, self._take, session=session)
+        )
+        return True
+
+    async def _subscribe(self, client: aiomqtt.Client) -> None:
+        await subscribe(client, self._bar_topic)
+        await subscribe(client, f"{self._quote_root}/+", qos=0)  # old quotes are not worth keeping
+        self.connections += 1
+        await until_lost(client)
+
+    def _take(self, message: aiomqtt.Message) -> None:
+        try:
+            if message.topic.value == self._bar_topic:
+                self._take_bars(parse_bars(message.payload))
+            else:
+                self._take_quote(message)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            self._refuse(message, f"{fault['msg']}, at {fault['loc']!r:.100}")
+        except (InputError, sqlite3.Error) as error:
+            self._refuse(message, str(error))
+
+    def _take_bars(self, bars: list[Bar]) -> None:
+        if any(later.time_ms <= earlier.time_ms for earlier, later in pairwise(bars)):
+            raise InputError("the bars are not in rising time")
+        fresh = [bar for bar in bars if not self._last or bar.time_ms > self._last.time_ms]
+        if not fresh:
+            return
+        tolerance_ms = min(_CLOCK_TOLERANCE_MS, self._interval_ms // 10)
+        newest_ms, now_ms = fresh[-1].time_ms, wall_ms()
+        if newest_ms > now_ms or self._close_ms(newest_ms) > now_ms + tolerance_ms:
+            raise InputError("the bar has not closed yet; `time_ms` is when it opened, in UTC")
+        for earlier, later in pairwise([self._last, *fresh] if self._last else fresh):
+            if later.time_ms < self._close_ms(earlier.time_ms):
+                raise InputError(f"the bar of {later.time_ms} opens before the last one closed")
+        self._store.add(self._series, fresh)
+        self._last = fresh[-1]
+        self._arrival.set()
+        self._arrival.clear()
+
+    def _take_quote(self, message: aiomqtt.Message) -> None:
+        quote, name = QuoteMessage.model_validate_json(message.payload), message.topic.value
+        if quote.time_ms > wall_ms() + _CLOCK_TOLERANCE_MS:
+            raise InputError("the quote is dated in the future")
+        held = self._quotes.pop(name, quote)
+        self._quotes[name] = max(quote, held, key=lambda message: message.time_ms)
+        if len(self._quotes) > _MAX_CONTRACTS:
+            del self._quotes[next(iter(self._quotes))]
+
+    def _refuse(self, message: aiomqtt.Message, cause: str) -> None:
+        if time.monotonic() >= self._quiet_until_s:
+            self._quiet_until_s = time.monotonic() + _WARNING_SPACING_S
+            log.warning("Dropped a message on %.200r: %s.", message.topic.value, cause)
+
+    def _close_ms(self, open_ms: int) -> int:
+        return self._hours.bar_close_ms(open_ms, self._interval_ms)

@@ -1,0 +1,1 @@
+"""Status and events out, and signed commands in, through an MQTT broker."""
