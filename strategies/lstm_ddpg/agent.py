@@ -35,7 +35,7 @@ class Agent:
         )
 
     def update(self, batch: Batch) -> NDArray[np.float32]:
-        """Take one step on every network, and return each transition's temporal-difference error."""
+        """Step every network once, and return each transition's temporal-difference error."""
         rows = self._tensor(batch.windows)
         previous, action, reward = self._tensor(batch.outcomes).chunk(3, dim=1)
         encoded = self.encoder(self.windows.index_select(0, rows))
