@@ -1,0 +1,109 @@
+"""Opening a run's journal, and the lock that keeps it to one daemon."""
+
+import fcntl
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from service.errors import UserError
+
+FORMAT_VERSION = 1
+JOURNAL_NAME = "journal.sqlite"
+LOCK_NAME = "lock"
+_APPLICATION_ID = 0x544C5244  # "TLRD"
+_LOCK_PATIENCE_S = 0.5  # `is_locked` holds the lock for an instant
+
+
+def create_or_open(folder: Path | None) -> sqlite3.Connection:
+    """Open the journal for the one process that holds the lock. None keeps it in memory."""
+    path = folder / JOURNAL_NAME if folder else Path(":memory:")
+    with _explained(path):
+        connection = sqlite3.connect(path)
+        if not connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
+            schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
+            connection.executescript(
+                f"PRAGMA journal_mode = WAL; BEGIN; {schema}"
+                f"PRAGMA application_id = {_APPLICATION_ID};"
+                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            )
+        _check_format(connection, path)
+        connection.execute("PRAGMA synchronous = FULL")  # an intent must outlive a power cut
+    return connection
+
+
+def open_readonly(folder: Path) -> sqlite3.Connection:
+    return _open_existing(folder, "ro")
+
+
+def open_for_commands(folder: Path) -> sqlite3.Connection:
+    return _open_existing(folder, "rw")
+
+
+@contextmanager
+def lock_state(folder: Path) -> Iterator[None]:
+    """Hold the folder for this process. The kernel lets go however the process ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / LOCK_NAME).open("a")
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
+    with lock:
+        give_up_at = time.monotonic() + _LOCK_PATIENCE_S
+        while not _try_lock(lock.fileno(), fcntl.LOCK_EX):
+            if time.monotonic() > give_up_at:
+                raise UserError(
+                    f"Another tillerd is already running on {folder}. "
+                    "Stop it, or give this one a folder of its own."
+                )
+            time.sleep(0.02)
+        yield
+
+
+def is_locked(folder: Path) -> bool:
+    path = folder / LOCK_NAME
+    if not path.exists():
+        return False
+    with path.open() as lock:
+        return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+
+
+def _try_lock(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _open_existing(folder: Path, mode: str) -> sqlite3.Connection:
+    path = folder / JOURNAL_NAME
+    if not path.is_file():
+        raise UserError(
+            f"There is no {JOURNAL_NAME} in {folder}. Name the --out folder of a replay, "
+            "or the state_dir of a daemon that has run."
+        )
+    with _explained(path):
+        connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True)
+        _check_format(connection, path)
+    return connection
+
+
+def _check_format(connection: sqlite3.Connection, path: Path) -> None:
+    if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        raise UserError(f"{path} is not a tillerd journal.")
+    version = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format {version}, and this tillerd reads format {FORMAT_VERSION}. "
+            "Upgrade tillerd."
+        )
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"Cannot open the journal {path}: {error}.") from error
