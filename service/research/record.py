@@ -20,11 +20,13 @@ _DECISIONS = """
 """
 _DECISION = np.dtype("i8, i8, f8, f8, f8, f8, O")
 _FILLS = """
-    SELECT book, time_ms, abs(quantity * price), CAST(fee_value AS REAL), CAST(slippage AS REAL)
+    SELECT book, time_ms, abs(quantity), abs(quantity * price),
+        CAST(fee_value AS REAL), CAST(slippage AS REAL)
     FROM fills
 """
 _FILL = np.dtype(
-    [("book", "i8"), ("time_ms", "i8"), ("value", "f8"), ("fee", "f8"), ("slippage", "f8")]
+    [(name, "i8") for name in ("book", "time_ms")]
+    + [(name, "f8") for name in ("size", "value", "fee", "slippage")]
 )
 _FILLED_ORDERS = """
     SELECT book, count(*)
@@ -55,13 +57,13 @@ class Track:
     curve: Curve
     buy_and_hold: Curve  # the same capital over the same bars, free of costs and roll gaps
     held_value: Floats  # the position's value: signed for a book, gross for several
-    fills: NDArray[np.void]  # by time: time_ms, value (unsigned), fee, slippage
+    fills: NDArray[np.void]  # by time: time_ms, size and value (unsigned), fee, slippage
     orders: int  # that filled, wholly or in part
     funding: float  # received
 
     def exposure(self) -> Floats:
         """Return the position's value as a fraction of equity; 0 once the equity is gone."""
-        equity = self.curve.equity
+        equity = self.curve.sized_on
         return np.divide(self.held_value, equity, out=np.zeros_like(equity), where=equity > 0)
 
 
@@ -108,12 +110,14 @@ def _read_books(connection: sqlite3.Connection) -> list[BookRecord]:
         )
         capital = float(terms.capital)
         price = close * _roll_factors(connection, book, time_ms)
+        own_fills = fills[fills["book"] == book]
+        own_fills["value"] *= float(terms.multiplier)
         track = Track(
             time_ms,
             Curve(capital, equity, day),
             Curve(capital, capital * (price / price[:1]), day),
             position * close * float(terms.multiplier),
-            fills[fills["book"] == book],
+            own_fills,
             orders.get(book, 0),
             funding.get(book, 0.0),
         )

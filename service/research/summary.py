@@ -70,7 +70,7 @@ def _summarise(
         "bars": sum(len(book.close) for book in books),
         "orders": track.orders,
         **asdict(curve.performance()),
-        **_trading(track),
+        **trading_figures(track),
         **_halts(events, clock, name_books=len(books) > 1),
         "first_time": span.first(),
         "last_time": span.last(),
@@ -88,11 +88,11 @@ def _summarise(
     return summary | {"verdict": asdict(reach_verdict(summary, evidence))}
 
 
-def _trading(track: Track) -> Summary:
+def trading_figures(track: Track) -> Summary:
     curve = track.curve
     fees, slippage, traded = (float(track.fills[key].sum()) for key in ("fee", "slippage", "value"))
     before_costs = curve.profit + fees + slippage
-    equity_years = float(curve.equity.mean()) * len(curve.days) if len(curve.days) else 0.0
+    equity_years = float(curve.sized_on.mean()) * len(curve.days) if len(curve.days) else 0.0
     return {
         "costs": fees + slippage,
         "fees": fees,

@@ -94,6 +94,11 @@ class Curve:
         return days_a_year(self.days)
 
     @property
+    def sized_on(self) -> Floats:
+        """The money that a full position stood for at each bar."""
+        return np.full_like(self.equity, self.capital) if self.fixed_capital else self.equity
+
+    @property
     def profit(self) -> float:
         return float(self.equity[-1]) - self.capital if len(self.equity) else 0.0
 

@@ -6,12 +6,12 @@ A claim must pass three tests, each at `LEVEL` or stricter, so luck passes at mo
 from dataclasses import dataclass
 from enum import StrEnum
 from math import ceil, e, sqrt
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 import numpy as np
 
 from strategies.evaluation.performance import sharpe_ratio
-from strategies.policy import Floats
+from strategies.policy import Floats, Integers
 
 LEVEL = 0.05
 FEWEST_DAYS = 60  # on which the equity moved; a bootstrap of fewer is too sure of itself
@@ -69,9 +69,24 @@ def weigh_evidence(
 
 
 def compare_sharpe(returns: Floats, other: Floats, days_a_year: int) -> Comparison:
-    """Return how far one Sharpe ratio exceeds another, resampling the same days of both."""
-    estimate = sharpe_ratio(returns, days_a_year) - sharpe_ratio(other, days_a_year)
-    draws = (_resampled_sharpe(returns) - _resampled_sharpe(other)) * sqrt(days_a_year)
+    """Return how far one Sharpe ratio exceeds another, resampling the same days of both.
+
+    A side may have one row of returns for each seed. Its ratio is then their mean, and the seeds
+    are resampled as well.
+    """
+    random = np.random.default_rng(0)
+    days = returns.shape[-1]
+    starts = random.integers(days, size=(RESAMPLES, round(days / block_days(days))))
+
+    def mean_ratio(side: Floats) -> tuple[float, Floats]:
+        runs = np.atleast_2d(side)
+        resampled = np.column_stack([_resampled_sharpe(run, starts) for run in runs])
+        seeds = random.integers(len(runs), size=resampled.shape)
+        draws = np.take_along_axis(resampled, seeds, axis=1).mean(axis=1) * sqrt(days_a_year)
+        return fmean(sharpe_ratio(run, days_a_year) for run in runs), draws
+
+    (own, own_draws), (rival, rival_draws) = mean_ratio(returns), mean_ratio(other)
+    estimate, draws = own - rival, own_draws - rival_draws
     low, high = np.quantile(draws, [LEVEL / 2, 1 - LEVEL / 2]).tolist()
     # Rounding must not let a copy of the market beat the market.
     p_value = (1 + int(np.count_nonzero(draws <= 1e-9))) / (1 + RESAMPLES)
@@ -82,14 +97,13 @@ def block_days(days: int) -> int:
     return ceil(days ** (1 / 3))
 
 
-def _resampled_sharpe(returns: Floats) -> Floats:
-    """Return the daily Sharpe ratio of each circular block resample; the seed is fixed.
+def _resampled_sharpe(returns: Floats, starts: Integers) -> Floats:
+    """Return the daily Sharpe ratio of each resample, given where its blocks start.
 
     This is arch's CircularBlockBootstrap, against which it is tested, worked on sums of blocks:
     importing arch alone takes longer than a whole replay.
     """
     days, length = len(returns), block_days(len(returns))
-    starts = np.random.default_rng(0).integers(days, size=(RESAMPLES, round(days / length)))
     blocks = np.lib.stride_tricks.sliding_window_view(np.resize(returns, days + length - 1), length)
     mean = blocks.mean(axis=1)[starts].mean(axis=1)
     variance = (blocks**2).mean(axis=1)[starts].mean(axis=1) - mean**2

@@ -179,3 +179,13 @@ def test_thinning_keeps_the_ends_and_the_extremes(length):
 
     assert len(rows) <= 202
     assert {0, length - 1, values.argmin(), values.argmax()} <= set(rows)
+
+
+def test_a_futures_value_counts_its_multiplier(journal):
+    journal.book([100, 101], [10_000, 10_040], position=[0, 1], multiplier="50", capital="10000")
+    journal.fill("a", "1", 1, 100, fee=10)
+
+    summary = write_results(journal.folder)
+
+    assert (summary["paid_bps"], summary["break_even_bps"]) == pytest.approx((20, 100))
+    assert summary["mean_exposure"] == pytest.approx(5050 / 10_040 / 2)
