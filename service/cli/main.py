@@ -5,6 +5,7 @@ import sys
 import typer
 
 from adapters.errors import InputError, VenueError
+from service.cli import data
 from service.errors import UserError
 from strategies.errors import StrategyError
 
@@ -17,6 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+app.add_typer(data.app, name="data")
 
 
 def main() -> None:

@@ -1,0 +1,48 @@
+"""What the reader understood, dropped, repaired or found odd."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Findings:
+    columns: dict[str, str] = field(default_factory=dict)  # by role, the file's own names
+    zone: str = ""
+    stamps: str = ""  # what they mark: open, close or date
+    dropped: Counter[str] = field(default_factory=Counter)  # rows, by reason
+    repaired: Counter[str] = field(default_factory=Counter)  # rows, by what was done
+    odd: list[str] = field(default_factory=list)
+
+    def drop(self, reason: str, count: float) -> None:
+        if count:
+            self.dropped[reason] += int(count)
+
+    def repair(self, action: str, count: float) -> None:
+        if count:
+            self.repaired[action] += int(count)
+
+    def note(self, sentence: str) -> None:
+        if sentence not in self.odd:
+            self.odd.append(sentence)
+
+    def sentences(self) -> tuple[str, ...]:
+        return (
+            *(f"Dropped {counted(n, 'row')}: {why}." for why, n in self.dropped.items()),
+            *(f"Repaired {counted(n, 'row')}: {how}." for how, n in self.repaired.items()),
+            *self.odd,
+        )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(text: object) -> str:
+    """Return a cell as a message may show it: short, and with control characters escaped."""
+    text = str(text).strip()
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def listed(texts: list[str]) -> str:
+    shown = ", ".join(map(quoted, texts[:6]))
+    return shown if len(texts) <= 6 else f"{shown} and {len(texts) - 6:,} more"

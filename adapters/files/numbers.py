@@ -1,0 +1,101 @@
+"""Columns of numbers: decimal commas, thousands marks, K/M/B and words for "nothing".
+
+A missing number is null. One that cannot be read is infinite, so that a check can name its line.
+"""
+
+from collections.abc import Callable, Iterable
+
+import polars as pl
+
+from adapters.errors import InputError
+from adapters.files.findings import quoted
+
+MARKS = {"point": ".", "comma": ","}
+_MISSING = r"^(|-+|[.—–?/]|n\.?/?a\.?|nan|nat|null|none|nil|<na>|\\n|#.*|k\.a\.|停牌)$"
+_SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "万": 1e4, "萬": 1e4, "亿": 1e8, "億": 1e8, "%": 0.01}
+_SCALES |= {"tsd": 1e3, "mio": 1e6, "mrd": 1e9}
+_SCALE = rf"\s*({'|'.join(_SCALES)})\.?$"
+_DRESSING = r"""^[\s='"]*((hk|us)?[$€£¥]\s*)?|(\s*([$€£元]|eur|usd|hkd|cny))?[\s"]*$"""
+_DOUBTFUL = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_EVIDENCE_ROWS = 20_000
+
+
+def tidy(column: pl.Series) -> pl.Series:
+    """Remove from each cell whatever is neither number nor scale."""
+    plain = column.cast(pl.String).str.normalize("NFKC").str.to_lowercase()
+    plain = plain.str.replace_all(_DRESSING, "").str.replace("−", "-", literal=True)
+    return plain.str.replace_all(r"[ '’](\d{3})", "$1")
+
+
+def proven_mark(columns: Iterable[pl.Series]) -> str | None:
+    """Return the decimal mark that most of these tidy cells can only be read with."""
+    cells = pl.concat([pl.Series(dtype=pl.String), *columns])
+    for some in (cells.gather_every(len(cells) // _EVIDENCE_ROWS + 1), cells):
+        digits = some.str.replace(_SCALE, "")
+        points, commas = (digits.str.contains(_proof(*marks)).sum() for marks in (".,", ",."))
+        if points or commas:
+            return "." if points >= commas else ","
+    return None
+
+
+def _proof(mark: str, group: str) -> str:
+    return (
+        rf"^[+-]?(\d*[{mark}](\d{{1,2}}|\d{{4,}}|\d+e[+-]?\d+)|(0|\d{{4,}})[{mark}]\d+"
+        rf"|\d{{1,3}}([{group}]\d{{2,3}})*[{group}]\d{{3}}([{mark}]\d+|[{group}]\d{{3}}))$"
+    )
+
+
+def decimal_mark(
+    prices: list[pl.Series], others: list[pl.Series], separator: str, place: Callable[[int], str]
+) -> str:
+    """Return the prices' decimal mark, or refuse if 1,234 could be read both ways."""
+    if mark := proven_mark(prices):
+        return mark
+    doubts = [(int(rows[0]), each) for each in prices if len(rows := _doubtful(each).arg_true())]
+    if not doubts:
+        return proven_mark(others) or "."
+    row, column = min(doubts, key=lambda doubt: doubt[0])
+    mark, other = (".", ",") if "." in column[row] else (",", ".")
+    if any(map(_crosses_a_thousand, prices)):
+        return other
+    if mark == "." and separator in (",", ""):
+        return mark
+    if proven := proven_mark(others):
+        return proven
+    if any(map(_crosses_a_thousand, others)):
+        return other
+    if (mark == "." or separator == ";") and any(
+        each.str.contains(r"^\d{4,7}$").any() for each in others
+    ):
+        return mark  # this file does not mark its thousands
+    raise InputError(
+        f"{place(row)}: the {'point' if mark == '.' else 'comma'} in {quoted(column[row])} could "
+        "mark decimals or thousands. State the decimal mark: --decimal point or --decimal comma."
+    )
+
+
+def _doubtful(column: pl.Series) -> pl.Series:
+    return column.str.contains(_DOUBTFUL)
+
+
+def _crosses_a_thousand(column: pl.Series) -> bool:
+    """Beside 998, a 1,002 is no small fraction."""
+    return column.str.contains(r"^\d{3}$").any() and column.str.contains(r"^\d[.,]\d{3}$").any()
+
+
+def read_numbers(cells: pl.Series, mark: str) -> pl.Series:
+    """Read tidy cells."""
+    group = "," if mark == "." else "."
+    whole = rf"\d*|[1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}"
+    text = pl.first()
+    digits = text.str.replace(_SCALE, "")
+    number = digits.str.replace_all(group, "", literal=True).str.replace(mark, ".", literal=True)
+    scale = text.str.extract(_SCALE).replace_strict(_SCALES, default=1.0)
+    read = (
+        pl.when(text.is_null() | text.str.contains(_MISSING))
+        .then(None)
+        .when(digits.str.contains(rf"^[+-]?({whole})([{mark}]\d*)?(e[+-]?\d+)?$"))
+        .then((number.cast(pl.Float64, strict=False) * scale).fill_null(float("inf")))
+        .otherwise(float("inf"))
+    )
+    return cells.to_frame().lazy().select(read).collect().to_series()

@@ -1,0 +1,159 @@
+"""One table's cells as typed rows: `line`, the stamp's columns, the numbers and `symbol`."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from adapters.errors import InputError
+from adapters.files.cells import plain_number
+from adapters.files.columns import PRICES, Roles, assign_roles
+from adapters.files.findings import Findings, quoted
+from adapters.files.layout import Layout, find_layout
+from adapters.files.names import meaning
+from adapters.files.numbers import MARKS, decimal_mark, proven_mark, read_numbers, tidy
+from adapters.files.options import ReadOptions
+from adapters.files.stamps import StampReader
+from adapters.files.tables import Table
+
+NUMBERS = (*PRICES, "volume", "funding")
+_NAMES_UTC = r"(?i)(?<![a-z])(utc|gmt)(?![a-z]|\s*[+-]\s*\d)"
+_TOTALS = r"(?i)total|sum|average|gesamt|合计|小计|总计|合計|小計|總計"
+
+
+@dataclass(frozen=True)
+class TableRows:
+    frame: pl.DataFrame
+    roles: Roles
+
+
+def read_rows(table: Table, options: ReadOptions, findings: Findings) -> TableRows:
+    layout = find_layout(table)
+    roles = assign_roles(table.name, layout.columns, options)
+    findings.columns = findings.columns or {role: each.label for role, each in roles.items()}
+    return TableRows(_Reading(table, layout, roles, options, findings).rows(), roles)
+
+
+@dataclass
+class _Reading:
+    table: Table
+    layout: Layout
+    roles: Roles
+    options: ReadOptions
+    findings: Findings
+
+    def rows(self) -> pl.DataFrame:
+        clock = self._cells("clock") if "clock" in self.roles else None
+        rows = StampReader(self.options, self._place).read(self._cells("time"), clock)
+        rows = rows.with_columns(self._body["line"], symbol=self._symbols(), **self._numbers())
+        if not self.options.zone and re.search(_NAMES_UTC, self.roles["time"].label):
+            rows = rows.with_columns(pl.col("offset").fill_null(0))
+        self._check_widths(rows)
+        return self._with_stamps(rows) if rows["wall"].has_nulls() else rows
+
+    @cached_property
+    def _body(self) -> pl.DataFrame:
+        wanted = [column.position for column in self.roles.values()]
+        return self.table.body(
+            self.layout.first_line, len(self.layout.columns), wanted, self._floats()
+        )
+
+    def _floats(self) -> list[int]:
+        """Return the columns that the CSV parser may read itself, which is far faster."""
+        columns = [self.roles[role] for role in NUMBERS if role in self.roles]
+        samples = (
+            pl.Series(self.roles[r].sample, dtype=pl.String) for r in PRICES if r in self.roles
+        )
+        mark = MARKS.get(self.options.decimal or "") or proven_mark(samples)
+        if mark == "," or (mark is None and self.table.separator != ","):
+            return []
+        plain = [
+            each for each in columns if each.mostly(lambda cell: plain_number(cell) is not None)
+        ]
+        return [each.position for each in plain] if mark or plain == columns else []
+
+    def _cells(self, role: str) -> pl.Series:
+        return self._body[str(self.roles[role].position)]
+
+    def _place(self, row: int) -> str:
+        return self.table.place(self._body["line"][row])
+
+    def _symbols(self) -> pl.Expr | pl.Series:
+        if "symbol" not in self.roles:
+            return pl.lit(None, dtype=pl.String)
+        return self._cells("symbol").cast(pl.String).str.strip_chars(" \t'\"=").replace("", None)
+
+    def _numbers(self) -> dict[str, pl.Series | pl.Expr]:
+        cells = {role: self._cells(role) for role in NUMBERS if role in self.roles}
+        texts = {role: tidy(each) for role, each in cells.items() if not each.dtype.is_numeric()}
+        numbers: dict[str, pl.Series | pl.Expr] = dict.fromkeys(NUMBERS, pl.lit(None, pl.Float64))
+        numbers |= {role: _as_floats(each) for role, each in cells.items() if role not in texts}
+        mark = self._decimal_mark(texts) if texts else "."
+        for role, text in texts.items():
+            own_mark = None if role in PRICES or self.options.decimal else proven_mark([text])
+            numbers[role] = read_numbers(text, own_mark or mark)
+        return numbers
+
+    def _decimal_mark(self, texts: dict[str, pl.Series]) -> str:
+        if self.options.decimal:
+            return MARKS[self.options.decimal]
+        prices = [text for role, text in texts.items() if role in PRICES]
+        others = [text for role, text in texts.items() if role not in PRICES]
+        used = [column.position for column in self.roles.values()]
+        unused = [each for each in self.layout.columns if each.position not in used]
+        others += [tidy(pl.Series(each.sample, dtype=pl.String)) for each in unused]
+        return decimal_mark(prices, others, self.table.separator, self._place)
+
+    def _check_widths(self, rows: pl.DataFrame) -> None:
+        overflow = self._body.get_column("overflow", default=None)
+        if overflow is None or not overflow.count():
+            return
+        wide = ((overflow.str.strip_chars() != "") & rows["wall"].is_not_null()).arg_true()
+        if len(wide):
+            raise InputError(
+                f"{self._place(wide[0])} has more than the table's {len(self.layout.columns)} "
+                "columns. Put quotes around numbers that hold the separator, or name each column."
+            )
+
+    def _with_stamps(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Drop titles, repeated headers and footers, but no row of prices unless told to."""
+        stampless = rows["wall"].is_null()
+        self._check_repeated_headers(stampless)
+        text = self._cells("time").cast(pl.String).fill_null("").str.strip_chars()
+        inside = (~stampless).cum_max() & (~stampless).cum_max(reverse=True)
+        priced = stampless & rows["close"].is_finite().fill_null(False)
+        suspect = inside | text.str.contains(r"\d.*\d.*\d.*\d") | stampless.all()
+        lost = priced & suspect & ~text.str.contains(_TOTALS)
+        if lost.any() and not self.options.bad_prices:
+            row = lost.arg_true()[0]
+            stamp = " ".join(
+                str(self._cells(r)[row] or "") for r in ("time", "clock") if r in self.roles
+            )
+            raise InputError(
+                f"{self._place(row)}: {quoted(stamp)} cannot be read as a date or time like those "
+                "of the other rows. Correct it, or drop such rows with --bad-prices drop."
+            )
+        blank = stampless & ~priced & (text == "")
+        self.findings.drop("unreadable stamp", lost.sum())
+        self.findings.drop("empty", blank.sum())
+        self.findings.drop("title, header or footer", (stampless & ~lost & ~blank).sum())
+        return rows.filter(~stampless)
+
+    def _check_repeated_headers(self, stampless: pl.Series) -> None:
+        for role in (role for role in PRICES if role in self.roles):
+            cells = self._cells(role).cast(pl.String)
+            for name in cells.filter(stampless).drop_nulls().unique(maintain_order=True).head(1000):
+                found, own = meaning(name), self.roles[role].meaning
+                if found and own and found.role != own.role and found.role in PRICES:
+                    raise InputError(
+                        f"{self._place(cells.index_of(name) or 0)}: this header has its columns in "
+                        "another order than the first. Split the file there, and pass the folder."
+                    )
+
+
+def _as_floats(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Float32:  # 0.1 must not become 0.10000000149
+        column = column.cast(pl.String)
+    column = column.cast(pl.Float64)
+    return column.fill_nan(None) if column.is_nan().any() else column

@@ -1,0 +1,126 @@
+"""The contents of a file, an archive or a folder, within the size limit."""
+
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from adapters.errors import InputError
+from adapters.files.findings import Findings, quoted
+
+MAX_BYTES = 2 * 2**30
+_CHUNK_BYTES = 2**24
+_GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".prn", ".gz", ".zip", ".xlsx", ".xls", ".ods"}
+_SUFFIXES |= {".parquet", ".pq", ".feather", ".arrow", ".ipc"}
+_MAX_NESTING = 2
+_DAMAGE = (EOFError, RuntimeError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
+
+
+class Source(NamedTuple):
+    name: str
+    data: bytes
+
+
+class _Allowance:
+    """What is left of the size limit, which counts for all the files of one read together."""
+
+    def __init__(self) -> None:
+        self._left_bytes = MAX_BYTES
+
+    def check(self, name: str, size_bytes: int) -> None:
+        if size_bytes > self._left_bytes:
+            raise InputError(
+                f"{name} goes past the limit of {MAX_BYTES // 2**30} GiB, unpacked. "
+                "Keep fewer years or instruments in it."
+            )
+
+    def spend(self, name: str, size_bytes: int) -> None:
+        self.check(name, size_bytes)
+        self._left_bytes -= size_bytes
+
+
+def read_sources(path: Path, findings: Findings) -> Iterator[Source]:
+    allowance = _Allowance()
+    try:
+        files = _folder_files(path, findings) if path.is_dir() else [path]
+        allowance.check(str(path), sum(file.stat().st_size for file in files))
+        for file in files:
+            yield from _unpack(Source(str(file), _read(file)), allowance, findings, depth=0)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename or path}: {error.strerror}. Check the path."
+        ) from None
+
+
+def _read(file: Path) -> bytes:
+    with file.open("rb") as stream:  # a pipe has no size to ask for
+        return stream.read() if file.is_file() else stream.read(MAX_BYTES + 1)
+
+
+def _folder_files(folder: Path, findings: Findings) -> list[Path]:
+    names = [str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file()]
+    return [folder / name for name in _price_files(str(folder), names, findings)]
+
+
+def _price_files(holder: str, names: list[str], findings: Findings) -> list[str]:
+    chosen = []
+    for name in sorted(names):
+        path = PurePath(name.lower())
+        if any(part.startswith((".", "~$", "__macosx")) for part in path.parts):
+            continue
+        if path.suffix in _SUFFIXES and path.stem not in ("readme", "license"):
+            chosen.append(name)
+        else:
+            findings.note(f"Skipped {quoted(name)}, which is not named like a price file.")
+    if not chosen:
+        raise InputError(f"{holder} holds no price file ({', '.join(sorted(_SUFFIXES))}).")
+    return chosen
+
+
+def _unpack(
+    source: Source, allowance: _Allowance, findings: Findings, depth: int
+) -> Iterator[Source]:
+    if not source.data.startswith((_GZIP, _ZIP)):
+        allowance.spend(source.name, len(source.data))
+        yield source
+        return
+    if depth > _MAX_NESTING:
+        raise InputError(f"{source.name} lies in too many archives. Unpack the outer ones.")
+    try:
+        if source.data.startswith(_GZIP):
+            yield from _unpack(_gunzip(source, allowance), allowance, findings, depth + 1)
+        else:
+            yield from _unzip(source, allowance, findings, depth)
+    except _DAMAGE as error:
+        raise InputError(f"Cannot unpack {source.name}: {error}. Fetch it again.") from None
+
+
+def _gunzip(source: Source, allowance: _Allowance) -> Source:
+    # The stated size wraps at 4 GiB and covers only the last member, so measure before keeping.
+    with gzip.open(io.BytesIO(source.data)) as stream:
+        stream.read(1)
+        while stream.read(_CHUNK_BYTES):
+            allowance.check(source.name, stream.tell())
+    return Source(source.name, gzip.decompress(source.data))
+
+
+def _unzip(
+    source: Source, allowance: _Allowance, findings: Findings, depth: int
+) -> Iterator[Source]:
+    with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
+        sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
+        if _WORKBOOK_PARTS & sizes.keys():
+            allowance.spend(source.name, sum(sizes.values()))
+            yield source
+            return
+        allowance.check(source.name, sum(sizes.values()))
+        names = [name for name in sizes if not name.endswith("/")]
+        for name in names if len(names) == 1 else _price_files(source.name, names, findings):
+            with archive.open(name) as stream:
+                member = Source(f"{source.name}/{name}", stream.read(sizes[name]))
+            yield from _unpack(member, allowance, findings, depth + 1)

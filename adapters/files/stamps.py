@@ -1,0 +1,200 @@
+"""Columns of dates and times, read into `wall`, `offset` and `epoch`.
+
+`wall` is the stamp as labelled, in milliseconds as if it were UTC; it is null where unreadable.
+`offset` is null where the file states none.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median_low
+
+import polars as pl
+
+from adapters.errors import InputError
+from adapters.files.cells import MIN_EPOCH, SERIAL_DAYS
+from adapters.files.dates import DATE_AND_CLOCK, ORDERS, Clock, read_clock, read_date
+from adapters.files.findings import quoted
+from adapters.files.options import ReadOptions
+from adapters.files.zones import is_zone, to_utc, to_wall
+from adapters.hours import DAY_MS
+
+_COMMON_FORMATS = ("%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d")
+_COMPACT_FORMATS = {10: "%Y%m%d%H%M", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%3f"}
+_SERIAL_OF_1970 = 25_569
+_RANGE_MS = (-62_091 * DAY_MS, 84_006 * DAY_MS)  # the years 1800 to 2199
+
+
+@dataclass(frozen=True)
+class StampReader:
+    options: ReadOptions
+    place: Callable[[int], str]  # of a row, for a message
+
+    def read(self, time: pl.Series, clock: pl.Series | None) -> pl.DataFrame:
+        stamps = self._read(time)
+        if clock is not None:
+            stamps = self._at(
+                stamps["wall"] // DAY_MS, _clock_texts(clock), blank_is_midnight=False
+            )
+        wall = pl.col("wall")
+        return stamps.with_columns(pl.when(wall.is_between(*_RANGE_MS)).then(wall))
+
+    def _read(self, time: pl.Series) -> pl.DataFrame:
+        if isinstance(time.dtype, pl.Datetime) and time.dtype.time_zone:
+            utc = time.dt.epoch("ms")
+            wall = utc if time.dtype.time_zone == "UTC" else to_wall(utc, time.dtype.time_zone)
+            return _stamps(wall, wall - utc)
+        if time.dtype in (pl.Datetime, pl.Date):
+            return _stamps(time.dt.epoch("ms"))
+        if time.dtype.is_numeric():
+            return self._from_numbers(time)
+        text = time.cast(pl.String)
+        if (common := _in_common_format(text)) is not None:
+            return common
+        text = text.str.strip_chars(" \t'\"=\u00a0")
+        numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        if numbers.count() * 2 > (text != "").sum():
+            whole = text.cast(pl.Int64, strict=False)
+            return self._from_numbers(whole if whole.count() == numbers.count() else numbers)
+        return self._from_text(text)
+
+    def _from_numbers(self, numbers: pl.Series) -> pl.DataFrame:
+        whole = numbers.cast(pl.Int64, strict=False)
+        typical = median_low(whole.drop_nulls().head(1001).abs().to_list() or [0])
+        digits = str(typical)
+        if SERIAL_DAYS[0] < typical < SERIAL_DAYS[1] and self.options.date_order is None:
+            days = numbers.cast(pl.Float64).set(
+                (~whole.is_between(*SERIAL_DAYS)).fill_null(True), None
+            )
+            return _stamps(((days - _SERIAL_OF_1970) * 86_400).round().cast(pl.Int64) * 1000)
+        if typical < MIN_EPOCH and not _are_midnights(whole):
+            return self._from_text(whole.cast(pl.String).str.zfill(8 if typical > 1e6 else 6))
+        if len(digits) in _COMPACT_FORMATS and digits[:3] in ("199", "200", "201", "202", "203"):
+            text = (whole * 100 if len(digits) == 10 else whole).cast(pl.String)
+            return _stamps(_parse(text, _COMPACT_FORMATS[len(digits)]))
+        return _from_epochs(numbers, typical)
+
+    def _from_text(self, text: pl.Series) -> pl.DataFrame:
+        # Dates and times of day repeat, so each distinct spelling is read once.
+        parts = text.str.replace(DATE_AND_CLOCK, "${1}${3}${5}\n${2}${4}${6}").str.splitn("\n", 2)
+        dates, clocks = parts.struct.unnest()
+        return self._at(self._days(dates), clocks, blank_is_midnight=True)
+
+    def _days(self, dates: pl.Series) -> pl.Series:
+        spellings = dates.drop_nulls().unique(maintain_order=True).to_list()
+        readings = {text: found for text in spellings if (found := read_date(text))}
+        order = self.options.date_order or self._order(readings, dates)
+        return _look_up(dates, {text: found.get(order) for text, found in readings.items()})
+
+    def _order(self, readings: dict[str, dict[str, int]], dates: pl.Series) -> str:
+        days = {
+            order: [each[order] for each in readings.values() if order in each] for order in ORDERS
+        }
+        most = max(map(len, days.values()))
+        orders = [order for order in ORDERS if len(days[order]) == most]
+        in_sequence = [order for order in orders if _is_sequence(days[order])]
+        if "ymd" in orders and in_sequence and most > 2:
+            # With day and year swapped, dates leap back by decades when a month ends.
+            orders = in_sequence if "ymd" in in_sequence else [o for o in orders if o != "ymd"]
+        for text, found in readings.items():
+            if len({found.get(order) for order in orders}) > 1:
+                raise InputError(
+                    f"{self.place(dates.index_of(text) or 0)}: the order of day and month in "
+                    f"{quoted(text)} is ambiguous. State it with "
+                    f"{' or '.join(f'--date-order {order}' for order in orders)}."
+                )
+        return orders[0]
+
+    def _at(self, days: pl.Series, clocks: pl.Series, *, blank_is_midnight: bool) -> pl.DataFrame:
+        clocks = clocks.fill_null("")
+        found = {text: clock for text in clocks.unique() if (clock := read_clock(text))}
+        if blank_is_midnight or not found:
+            found[""] = Clock(0)
+        wall = days * DAY_MS + _look_up(clocks, {t: clock.time_ms for t, clock in found.items()})
+        offset = _look_up(clocks, {text: clock.offset_ms for text, clock in found.items()})
+        for zone in {clock.zone for clock in found.values() if clock.zone}:
+            rows = clocks.is_in([text for text, clock in found.items() if clock.zone == zone])
+            if is_zone(zone):
+                offset = (wall - to_utc(wall, zone)).zip_with(rows, offset)
+            elif not self.options.zone and (rows := rows & wall.is_not_null()).any():
+                raise InputError(
+                    f"{self.place(rows.arg_true()[0])}: {quoted(zone)} does not name one time "
+                    "zone. State it, as in --zone Asia/Shanghai."
+                )
+        return _stamps(wall, offset)
+
+
+def _stamps(
+    wall: pl.Series, offset: pl.Series | int | None = None, *, epoch: bool = False
+) -> pl.DataFrame:
+    offsets = offset if isinstance(offset, pl.Series) else pl.lit(offset)
+    return wall.to_frame("wall").with_columns(offset=offsets.cast(pl.Int32), epoch=pl.lit(epoch))
+
+
+def _parse(text: pl.Series, form: str) -> pl.Series:
+    return text.str.to_datetime(form, time_unit="ms", strict=False, cache=False).dt.epoch("ms")
+
+
+def _in_common_format(text: pl.Series) -> pl.DataFrame | None:
+    """Read, without the cost of splitting, a column that has one ISO format throughout."""
+    first = text.drop_nulls().head(1)
+    if not first.str.contains(r"^\d{4}-\d\d-\d\d").any():
+        return None
+    forms = [(form, None) for form in _COMMON_FORMATS]
+    forms += [
+        (f"%Y-%m-%d{t}%H:%M:%S{f}{z}", 0 if z else None)
+        for t in " T"
+        for f in ("", "%.f")
+        for z in ("", "Z", "+00:00")
+    ]
+    for form, offset in forms:
+        if _parse(first, form).count():
+            wall = _parse(text, form)
+            return _stamps(wall, offset) if wall.count() == text.count() else None
+    return None
+
+
+def _are_midnights(numbers: pl.Series) -> bool:
+    """Daily epochs from around 1970 are as short as compact dates."""
+    return numbers.count() > 2 and (numbers % 86_400 == 0).all()
+
+
+def _from_epochs(numbers: pl.Series, typical: float) -> pl.DataFrame:
+    # Each row has its own unit, since vendors change it within one history.
+    number, size = pl.first(), pl.first().abs()
+    time_ms = (
+        pl.when(size >= 1e16).then(number // 1_000_000)
+        .when(size >= 1e13).then(number // 1000)
+        .when((size >= 1e10) | (size % DAY_MS == 0) & pl.lit(typical >= 1e10)).then(number)
+        .when((size >= MIN_EPOCH) | (size % 3600 == 0)).then((number * 1000.0).round())
+    )  # fmt: skip
+    wall = numbers.to_frame().select(time_ms.cast(pl.Int64, strict=False)).to_series()
+    return _stamps(wall, 0, epoch=True)
+
+
+def _clock_texts(clock: pl.Series) -> pl.Series:
+    """Return times of day as text, from text, 931, 93100, 93100000 or a fraction of a day."""
+    if clock.dtype == pl.Duration:
+        clock = (clock.dt.total_nanoseconds()).cast(pl.Time, strict=False)
+    text = clock.cast(pl.String).str.strip_chars().str.replace(r"^1899-12-3[01] ", "")
+    numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    if numbers.count() * 2 <= text.count():
+        return text
+    if (numbers < 1).all():
+        seconds = (numbers * 86_400).round().cast(pl.Int64, strict=False)
+        return (seconds * 10**9).cast(pl.Time, strict=False).cast(pl.String)
+    digits = text.filter(numbers.is_not_null()).str.replace(r"\.0*$", "").str.len_chars().max()
+    width = next((width for width in (2, 4, 6) if digits <= width), 9)  # type: ignore[operator]
+    padded = text.str.replace(r"\.0*$", "").str.zfill(width).str.pad_end(6, "0")
+    return padded.str.replace(r"^(\d\d)(\d\d)(\d\d)(\d{3})?$", "$1:$2:$3.${4}0")
+
+
+def _look_up(texts: pl.Series, values: dict[str, int | None]) -> pl.Series:
+    old, new = (
+        pl.Series(list(values), dtype=pl.String),
+        pl.Series(list(values.values()), dtype=pl.Int64),
+    )
+    return texts.replace_strict(old, new, default=None, return_dtype=pl.Int64)
+
+
+def _is_sequence(days: list[int]) -> bool:
+    return days in (sorted(days), sorted(days, reverse=True))

@@ -1,0 +1,165 @@
+"""From stamps as labelled to the UTC time at which each bar opened."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from adapters.errors import InputError
+from adapters.files.checks import Checks
+from adapters.files.labels import label_of
+from adapters.files.layout import Column
+from adapters.files.options import ReadOptions
+from adapters.files.zones import midnights, to_utc, to_wall
+from adapters.hours import DAY_MS, MINUTE_MS, Hours
+
+Times = NDArray[np.int64]
+_SAMPLE_ROWS = 30_000
+_HOURS_SAMPLE_ROWS = 3_000
+_SHORTEST_DAY_MS = 20 * 60 * MINUTE_MS
+
+
+@dataclass(frozen=True)
+class BarClock:
+    """How a file's stamps relate to its bars."""
+
+    hours: Hours
+    interval_ms: int
+    at_close: bool = False
+    short_ms: int = 0  # by how much stamps such as 09:59:59.999 fall short of the close
+
+    def opens(self, stamps: Times) -> Times:
+        """From a close, step back one interval, but not past the last close or a period's start."""
+        if not self.at_close:
+            return stamps
+        closes = stamps + self.short_ms
+        opens = closes - self.interval_ms
+        opens[1:] = np.maximum(opens[1:], closes[:-1])
+        for row in (0, *np.flatnonzero(np.diff(closes) > self.interval_ms) + 1):
+            if (period_ms := self.hours.next_open_ms(int(opens[row]))) < closes[row]:
+                opens[row] = period_ms
+        return opens
+
+
+def _sample(stamps: pl.Series, rows: int = _SAMPLE_ROWS) -> Times:
+    """Return runs of neighbours from the start, the middle and the end."""
+    if len(stamps) <= rows:
+        return stamps.to_numpy()
+    run = rows // 3
+    starts = (0, (len(stamps) - run) // 2, len(stamps) - run)
+    return np.concatenate([stamps.slice(start, run).to_numpy() for start in starts])
+
+
+def is_daily(rows: pl.DataFrame) -> bool:
+    """Return whether the bars are a day long, or longer."""
+    walls = np.unique(_sample(rows["wall"]))
+    if len(walls) == 1:
+        return bool(walls[0] % DAY_MS == 0)
+    return bool(np.mean(np.diff(walls) >= _SHORTEST_DAY_MS) > 0.75)
+
+
+def stated_close(time: Column, options: ReadOptions) -> bool | None:
+    if options.stamps:
+        return options.stamps == "close"
+    return True if time.meaning and time.meaning.role == "end" else None
+
+
+def with_dates(rows: pl.DataFrame, file_zone: str, zone: str, *, at_close: bool) -> pl.DataFrame:
+    """Stamp daily bars at midnight of the date that the file means."""
+    wall, are_epochs = rows["wall"], rows["epoch"].all()
+    if are_epochs and at_close:
+        wall = wall - 1
+    if (rows["offset"] == 0).fill_null(False).all() and not ((wall + 1) % DAY_MS <= 1).all():
+        # Such stamps are moments and not labels: midnight in Shanghai is 16:00 the day before.
+        local = to_wall(wall, file_zone)
+        wall = local if are_epochs or (local % DAY_MS == 0).all() else wall
+    days = wall // DAY_MS
+    return rows.with_columns(wall=days * DAY_MS, time=midnights(days, zone))
+
+
+def with_times(rows: pl.DataFrame, zone: str, checks: Checks) -> pl.DataFrame:
+    wall, offset = rows["wall"], rows["offset"]
+    if not offset.has_nulls():
+        checks.findings.zone = "as each stamp states"
+        return rows.with_columns(time=wall - offset)
+    checks.findings.zone = zone
+    time = to_utc(wall, zone)
+    rows = rows.with_columns(time=(wall - offset).fill_null(time) if offset.count() else time)
+    if rows["time"].has_nulls():
+        skipped = rows.filter(pl.col("time").is_null())
+        raise InputError(
+            f"{checks.place(skipped)}: {label_of(skipped.row(0, named=True), daily=False)} never "
+            f"came in {zone}, where the clocks went forward. State the file's zone with --zone, "
+            "such as Etc/GMT+5 for five hours behind UTC all year."
+        )
+    return rows
+
+
+def find_clock(
+    rows: pl.DataFrame, time: Column, checks: Checks, hours: Hours, *, daily: bool
+) -> BarClock:
+    if daily:
+        checks.findings.zone, checks.findings.stamps = hours.zone, "date"
+        return BarClock(hours, _daily_interval_ms(rows["wall"].to_numpy() // DAY_MS))
+    if len(rows) < 2:
+        raise InputError(f"{checks.place(rows)} is the only bar. Export more history.")
+    interval_ms = _intraday_interval_ms(_sample(rows["time"]))
+    sample = _sample(rows["time"], _HOURS_SAMPLE_ROWS)
+    short_ms = _shortfall_ms(sample, interval_ms)
+    at_close = stated_close(time, checks.options)
+    if at_close is None and (at_close := bool(short_ms) or _fits_closes(sample, hours)):
+        checks.findings.note("The stamps fit the bars' closes. If they are opens: --stamps open.")
+    checks.findings.stamps = "close" if at_close else "open"
+    clock = BarClock(hours, interval_ms, at_close, short_ms)
+    _check_hours(rows, clock.opens(sample), clock, checks)
+    return clock
+
+
+def _daily_interval_ms(days: Times) -> int:
+    steps = np.diff(days)
+    if len(steps) < 2:
+        return DAY_MS
+    usual = int(np.quantile(steps, 0.25, method="nearest"))
+    if usual >= 6:
+        return DAY_MS * (7 if usual < 10 else int(np.median(steps)))
+    return DAY_MS * (int(np.gcd.reduce(steps)) if len(steps) > 5 else 1)
+
+
+def _intraday_interval_ms(times: Times) -> int:
+    """Return the commonest step, or a shorter one of which a thin market's steps are multiples."""
+    steps = np.diff(times)
+    if np.median(steps) >= 5000:
+        steps = np.maximum(1000, (steps + 500) // 1000 * 1000)  # recorders jitter
+    lengths, counts = np.unique(steps, return_counts=True)
+    commonest = lengths[np.argmax(counts * (lengths < _SHORTEST_DAY_MS))]
+    return int(
+        lengths[(commonest % lengths == 0) & (counts * 2 >= counts[lengths == commonest])][0]
+    )
+
+
+def _shortfall_ms(times: Times, interval_ms: int) -> int:
+    rest = np.unique(-times % min(interval_ms, MINUTE_MS))
+    return int(rest[0]) if len(rest) == 1 and rest[0] in (1, 1000) else 0
+
+
+def _fits_closes(times: Times, hours: Hours) -> bool:
+    """Return whether stamps fall on the ends of trading periods rather than on their starts."""
+    round_times = times[times % (5 * MINUTE_MS) == 0].tolist()
+    edges = [(hours.is_open(ms - 1), hours.is_open(ms)) for ms in round_times]
+    return edges.count((True, False)) > 1.5 * edges.count((False, True))
+
+
+def _check_hours(rows: pl.DataFrame, opens: Times, clock: BarClock, checks: Checks) -> None:
+    waits_ms = [clock.hours.next_open_ms(ms) - ms for ms in opens.tolist()]
+    outside = np.mean(np.array(waits_ms) >= clock.interval_ms)
+    if outside > 0.9 and not checks.options.zone and rows["offset"].has_nulls():
+        raise InputError(
+            f"{checks.place(rows)}: read in {clock.hours.zone}, the bars lie outside the "
+            "instrument's hours. State the file's zone, as in --zone UTC."
+        )
+    if outside > 0.05:
+        checks.findings.note(
+            f"About {outside:.0%} of the bars lie outside the hours traded. "
+            "Unless they belong to another period, check --zone and --stamps."
+        )
