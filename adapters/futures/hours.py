@@ -105,6 +105,9 @@ class FuturesHours:
                 if period.close_ms > after_ms and period.open_ms < until_ms:
                     yield period
 
+    def periods_on(self, trading_day: int) -> tuple[Period, ...]:
+        return self._day(trading_day).periods
+
     def midnight_ms(self, day: int) -> int:
         """Return the stamp of that day's daily bar."""
         return self._moment_ms(day, 0)

@@ -1,0 +1,1 @@
+"""Hang Seng futures through Interactive Brokers' gateway."""

@@ -1,0 +1,217 @@
+"""One future's orders at Interactive Brokers.
+
+IB has no reduce-only flag. In its place this keeps one rule: our working orders that close a
+position never add up to more than that position. So whatever closes a position first has our
+resting stop cancelled, and is then cut to what is still held.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import ib_async as ib
+
+from adapters.errors import OrderRefusedError, VenueError
+from adapters.ibkr.account import IbAccount
+from adapters.ibkr.gateway import Gateway
+from adapters.ibkr.orders import STOP, amount, corrected, from_ticket, to_ticket
+from adapters.market import ZERO, Account, Fill, Instrument, Order, OrderReport, Payment
+
+# Duplicate number, price or size outside the presets, bad tick, unknown contract, rejected, not
+# permitted, failed validation (as on a read-only API). Any other error leaves the outcome unknown.
+_REFUSALS = frozenset({103, 109, 110, 163, 200, 201, 203, 321, 383, 451})
+_ANSWERS = frozenset({"PreSubmitted", "Submitted", "Filled", "Cancelled"})
+_CLOCK_MARGIN_S = 3600
+_ANSWER_POLL_S = 0.005  # a trade's events fall silent, and wake nobody, when the connection is lost
+
+
+class IbBroker:
+    holds_stops = True
+
+    def __init__(self, gateway: Gateway, account: IbAccount, instrument: Instrument) -> None:
+        self._gateway, self._account, self._instrument = gateway, account, instrument
+        self._sending = asyncio.Lock()
+        self._last_held: dict[str, Decimal] = {}
+
+    @property
+    def request_lifetime_s(self) -> float:
+        return 3 * self._gateway.config.timeout_s
+
+    async def position(self, symbol: str) -> Decimal:
+        held = await self._held(symbol)
+        if held != self._last_held.get(symbol):
+            async with self._sending:
+                await self._fit_stops(symbol)
+            self._last_held[symbol] = held
+        return held
+
+    async def account(self) -> Account:
+        return Account(await self._account.equity(self._instrument.currency))
+
+    async def submit(self, order: Order) -> OrderReport:
+        async with self._sending:
+            await self._send(await self._make_room(order))
+        return await self.lookup(order) or OrderReport(done=False, filled=ZERO)
+
+    async def lookup(self, order: Order) -> OrderReport | None:
+        # An order moves from the first list to the second, so in this order neither can miss it.
+        working = await self._find_working(order)
+        ended = None if working else await self._find_ended(order)
+        executions = await self._executions(order)
+        if not (working or ended or executions):
+            return None
+        filled = max(
+            amount(working.orderStatus.filled) if working else ZERO,
+            amount(ended.order.filledQuantity) if ended else ZERO,
+            sum((amount(each.execution.shares) for each in executions.values()), ZERO),
+        )
+        # A fill is reported once its commission has come too.
+        fills = [
+            await self._fill(order, fill_id, each)
+            for fill_id, each in executions.items()
+            if each.commissionReport.execId
+        ]
+        return OrderReport(working is None, filled.copy_sign(order.quantity) + 0, tuple(fills))
+
+    async def cancel(self, order: Order) -> None:
+        if working := await self._find_working(order):
+            await self._cancel(working.order)
+
+    async def open_orders(self, symbol: str) -> Sequence[Order]:
+        return [from_ticket(trade.order, symbol) for trade in await self._working(symbol)]
+
+    async def payments(self, symbol: str, since_ms: int) -> Sequence[Payment]:
+        return ()
+
+    async def _held(self, symbol: str) -> Decimal:
+        return await self._account.position((await self._gateway.contract(symbol)).conId)
+
+    async def _make_room(self, order: Order) -> Order:
+        """Return the order as it may be sent, once no stop of ours can close the same contracts."""
+        held = await self._held(order.symbol)
+        if held * order.quantity < 0:
+            for stop, ticket in await self._own_stops(order.symbol):
+                if await self._withdraw(stop, ticket):
+                    raise OrderRefusedError(f"The stop {stop.id} fired first.")
+            held = await self._held(order.symbol)
+        if not order.reduce_only:
+            return order
+        if held * order.quantity >= 0:
+            raise OrderRefusedError(f"The order would not reduce {held} of {order.symbol}.")
+        return order._replace(quantity=min(abs(order.quantity), abs(held)).copy_sign(-held))
+
+    async def _withdraw(self, stop: Order, ticket: ib.Order) -> Decimal:
+        """Cancel a stop, wait until IB confirms that it has ended, and return what it filled."""
+        await self._cancel(ticket)
+        async with self._gateway.request(f"the cancel of the stop {stop.id}"):
+            while (report := await self.lookup(stop)) and not report.done:  # noqa: ASYNC110
+                await asyncio.sleep(self._gateway.config.poll_s / 5)
+        return report.filled if report else ZERO
+
+    async def _fit_stops(self, symbol: str) -> None:
+        """Shrink or cancel a stop whose position was closed by someone else."""
+        for stop, ticket in await self._own_stops(symbol):
+            held = await self._held(symbol)
+            report = await self.lookup(stop)
+            if report is None or report.done or report.filled:
+                continue
+            if held * stop.quantity >= 0:
+                await self._withdraw(stop, ticket)
+            elif abs(held) < abs(stop.quantity):
+                smaller = to_ticket(stop._replace(quantity=-held), self._account.name)
+                contract = await self._gateway.contract(symbol)
+                async with self._gateway.request(f"the resizing of the stop {stop.id}") as client:
+                    client.client.placeOrder(ticket.orderId, contract, smaller)  # type: ignore[no-untyped-call]
+
+    async def _send(self, order: Order) -> None:
+        contract = await self._gateway.contract(order.symbol)
+        async with self._gateway.request(f"the order {order.id}") as client:
+            trade = client.placeOrder(contract, to_ticket(order, self._account.name))
+            while client.isConnected() and not _is_answered(trade):  # noqa: ASYNC110
+                await asyncio.sleep(_ANSWER_POLL_S)
+        refusal = next((entry for entry in trade.log if entry.errorCode in _REFUSALS), None)
+        if refusal and not trade.fills:
+            raise OrderRefusedError(f"IB refused the order {order.id}: {refusal.message}")
+
+    async def _cancel(self, ticket: ib.Order) -> None:
+        if ticket.clientId != self._gateway.config.client_id:
+            raise VenueError(
+                f"The order {ticket.orderRef} was placed under client id {ticket.clientId}, which "
+                "alone can cancel it. Use that id, or cancel it in TWS."
+            )
+        async with self._gateway.request(f"the cancel of {ticket.orderRef}") as client:
+            client.client.cancelOrder(ticket.orderId, "")  # type: ignore[no-untyped-call]
+
+    async def _own_stops(self, symbol: str) -> list[tuple[Order, ib.Order]]:
+        return [
+            (from_ticket(trade.order, symbol), trade.order)
+            for trade in await self._working(symbol)
+            if trade.order.orderType == STOP
+            and trade.order.clientId == self._gateway.config.client_id
+        ]
+
+    async def _working(self, symbol: str) -> list[ib.Trade]:
+        contract_id = (await self._gateway.contract(symbol)).conId
+        trades = await self._gateway.listing("the open orders", ib.IB.reqAllOpenOrdersAsync)
+        # News of an order that arrives meanwhile lands in the list too, even of its end.
+        return [
+            trade
+            for trade in {trade.order.permId: trade for trade in trades}.values()
+            if (trade.order.account, trade.contract.conId) == (self._account.name, contract_id)
+            and trade.order.orderRef
+            and not _has_ended(trade)
+        ]
+
+    async def _find_working(self, order: Order) -> ib.Trade | None:
+        return self._find(order, await self._working(order.symbol))
+
+    async def _find_ended(self, order: Order) -> ib.Trade | None:
+        trades = await self._gateway.listing(
+            "the completed orders", lambda client: client.reqCompletedOrdersAsync(apiOnly=True)
+        )
+        return self._find(order, trades)
+
+    def _find(self, order: Order, trades: list[ib.Trade]) -> ib.Trade | None:
+        wanted = self._account.name, order.id
+        return next((t for t in trades if (t.order.account, t.order.orderRef) == wanted), None)
+
+    async def _executions(self, order: Order) -> dict[str, ib.Fill]:
+        wanted = ib.ExecutionFilter(acctCode=self._account.name, symbol=self._instrument.name)
+        if order.time_ms:
+            since = datetime.fromtimestamp(order.time_ms // 1000 - _CLOCK_MARGIN_S, UTC)
+            wanted.time = f"{since:%Y%m%d-%H:%M:%S}"
+        async with self._gateway.request("the executions") as client:
+            await client.reqExecutionsAsync(wanted)
+            # The answer holds copies; commissions are entered on the client's own.
+            return corrected(
+                fill
+                for fill in client.fills()
+                if (fill.execution.acctNumber, fill.execution.orderRef)
+                == (self._account.name, order.id)
+            )
+
+    async def _fill(self, order: Order, fill_id: str, fill: ib.Fill) -> Fill:
+        execution, report = fill.execution, fill.commissionReport
+        fee = amount(report.commission)
+        return Fill(
+            id=fill_id,
+            time_ms=int(execution.time.timestamp()) * 1000,
+            quantity=amount(execution.shares).copy_sign(order.quantity),
+            price=amount(execution.price),
+            fee=fee,
+            fee_currency=report.currency,
+            fee_value=fee * await self._account.rate(report.currency, self._instrument.currency),
+        )
+
+
+def _has_ended(trade: ib.Trade) -> bool:
+    is_marked_by_client = bool(trade.log and trade.log[-1].errorCode)
+    return trade.orderStatus.status in ("Filled", "Cancelled") and not is_marked_by_client
+
+
+def _is_answered(trade: ib.Trade) -> bool:
+    """The client marks an order cancelled at any error, so only the log can tell a refusal."""
+    return bool(trade.fills) or any(
+        entry.status in _ANSWERS or entry.errorCode in _REFUSALS for entry in trade.log
+    )

@@ -1,0 +1,17 @@
+"""How to reach a gateway. Importing this does not need ib-async."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class IbConfig:
+    host: str = "127.0.0.1"
+    port: int = 4002  # IB Gateway's port for paper accounts
+    client_id: int = 17  # only the client that placed an order may cancel it, so keep it fixed
+    account: str = ""  # needed where the login has several
+    exchange: str = "HKFE"
+    timeout_s: float = 10.0
+    # How often to look at the clock, and the first pause before a failed step is tried again.
+    poll_s: float = 0.25
+    # For how long a position may lag behind its executions before it is taken as it stands.
+    position_lag_s: float = 3.0

@@ -1,0 +1,171 @@
+"""Closed bars of the contract that is held, built from IB's short bars of the chosen periods.
+
+IB's own longer bars straddle the edges of periods, and its daily ones ignore the choice.
+Here an intraday bar counts from its period's open.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from itertools import groupby, takewhile
+from math import gcd
+from typing import NamedTuple
+
+import structlog
+
+from adapters.bars import Bar, Bars
+from adapters.errors import InputError, VenueError
+from adapters.futures.hours import FuturesHours, within_hours
+from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.ibkr.gateway import Gateway, NoSuchContractError
+from adapters.ibkr.history import BAR_SIZES, History
+from adapters.ibkr.quotes import Quotes
+from adapters.intervals import format_interval
+from adapters.market import Instrument, Quote
+
+_FIRST_LOOK_MS = 1_000  # after a bar's close
+_GRACE_MS = 5_000  # for the last bar of a period
+_QUIET_MS = 30_000  # for a bar after which nothing has traded
+_LONGEST_RETRY_MS = 120_000
+_KEPT_MS = 760 * DAY_MS  # IB forgets a contract two years after it expires
+
+log = structlog.get_logger()
+
+
+class _Slot(NamedTuple):
+    """Where one bar belongs."""
+
+    stamp_ms: int
+    first_ms: int
+    close_ms: int
+    day: int
+
+
+class IbFeed:
+    def __init__(
+        self,
+        gateway: Gateway,
+        history: History,
+        quotes: Quotes,
+        instrument: Instrument,
+        interval_ms: int,
+    ) -> None:
+        if interval_ms % MINUTE_MS or interval_ms > DAY_MS:
+            raise InputError(
+                f"IB cannot supply {format_interval(interval_ms)} bars. "
+                "Choose whole minutes or hours, or 1d."
+            )
+        assert isinstance(instrument.hours, FuturesHours)
+        self._gateway, self._history, self._quotes = gateway, history, quotes
+        self._instrument, self._hours, self._interval_ms = instrument, instrument.hours, interval_ms
+        edges = (edge * MINUTE_MS for span in self._hours.timetables[-1].values() for edge in span)
+        step_ms = gcd(interval_ms, *edges)
+        self._size_ms = next(size_ms for size_ms in BAR_SIZES if step_ms % size_ms == 0)
+
+    async def quote(self, symbol: str) -> Quote:
+        return await self._quotes.quote(symbol)
+
+    async def history(self, since_ms: int) -> Bars:
+        await self._gateway.check_clock()
+        now_ms = self._gateway.now_ms()
+        slots = self._slots(max(since_ms, now_ms - _KEPT_MS))
+        closed = takewhile(lambda slot: slot.close_ms <= now_ms, slots)
+        rows: list[Bar] = []
+        for symbol, stint in groupby(closed, lambda slot: self._instrument.symbol_on(slot.day)):
+            try:
+                rows += await self._stint(symbol, list(stint), now_ms)
+            except NoSuchContractError:
+                if rows or symbol == self._instrument.symbol_on(self._hours.trading_day(now_ms)):
+                    raise
+        return Bars.from_rows(self._interval_ms, rows)
+
+    async def stream(self, after_ms: int) -> AsyncIterator[Sequence[Bar]]:
+        retry_ms = _GRACE_MS
+        wake_ms = next(self._slots(after_ms + 1)).close_ms + _FIRST_LOOK_MS
+        while True:
+            while self._gateway.now_ms() < wake_ms:  # noqa: ASYNC110 (it waits on a clock)
+                await asyncio.sleep(self._gateway.config.poll_s)
+            asked_ms = self._gateway.now_ms()
+            try:
+                bars = list(await self.history(after_ms + 1))
+            except VenueError as error:
+                log.warning("bars not fetched", instrument=self._instrument.name, error=str(error))
+                bars = []
+            if bars:
+                after_ms, retry_ms = bars[-1].time_ms, _GRACE_MS
+                yield bars
+            slots = self._slots(after_ms + 1)
+            wake_ms = next(slots).close_ms + _FIRST_LOOK_MS
+            if wake_ms <= asked_ms:  # it is late, or nothing traded in it
+                coming = next(slot for slot in slots if slot.close_ms > asked_ms)
+                wake_ms = min(asked_ms + retry_ms, coming.close_ms + _FIRST_LOOK_MS)
+                retry_ms = min(retry_ms * 2, _LONGEST_RETRY_MS)
+
+    def _slots(self, since_ms: int) -> Iterator[_Slot]:
+        """Yield for ever the slots that are stamped at or after `since_ms`."""
+        day = self._hours.trading_day(since_ms)
+        while True:
+            yield from (slot for slot in self._slots_on(day) if slot.stamp_ms >= since_ms)
+            day = self._hours.calendar.on_or_after(day + 1)
+
+    def _slots_on(self, day: int) -> list[_Slot]:
+        periods, interval_ms = self._hours.periods_on(day), self._interval_ms
+        if interval_ms == DAY_MS and periods:
+            stamp_ms = self._hours.midnight_ms(day)
+            close_ms = self._hours.bar_close_ms(stamp_ms, DAY_MS)
+            return [_Slot(stamp_ms, periods[0].open_ms, close_ms, day)]
+        return [
+            _Slot(open_ms, open_ms, min(open_ms + interval_ms, period.close_ms), day)
+            for period in periods
+            for open_ms in range(period.open_ms, period.close_ms, interval_ms)
+        ]
+
+    async def _stint(self, symbol: str, slots: list[_Slot], now_ms: int) -> list[Bar]:
+        """Return the final bars of one contract."""
+        # One bar more is asked for, since a later bar's beginning proves the one before it final.
+        end_ms = min(now_ms, slots[-1].close_ms + self._size_ms)
+        short = await self._history.bars(symbol, self._size_ms, slots[0].first_ms, end_ms)
+        newest_ms = int(short.time_ms.max(initial=0))
+        short = within_hours(short, self._hours)
+        final = (slot for slot in slots if self._is_final(slot, newest_ms, now_ms))
+        bars = [bar for slot in final if (bar := _merge(short, slot))]
+        if bars and slots[0] == self._slots_on(slots[0].day)[0]:
+            bars[0] = bars[0]._replace(roll_ratio=await self._roll_ratio(symbol, slots[0].day))
+        return bars
+
+    def _is_final(self, slot: _Slot, newest_ms: int, now_ms: int) -> bool:
+        """IB's history can run late, so where no later bar proves it, allow it time."""
+        if slot.close_ms <= newest_ms:
+            return True
+        period_is_over = not self._hours.is_open(slot.close_ms)
+        has_its_end = newest_ms >= slot.close_ms - self._size_ms
+        grace_ms = _GRACE_MS if period_is_over and has_its_end else _QUIET_MS
+        return now_ms >= slot.close_ms + grace_ms
+
+    async def _roll_ratio(self, symbol: str, day: int) -> float:
+        """Compare the old contract's last close with the new one's price at that time."""
+        eve = self._hours.calendar.before(day)
+        while not (periods := self._hours.periods_on(eve)):
+            eve = self._hours.calendar.before(eve)
+        old_symbol = self._instrument.symbol_on(eve)
+        if old_symbol == symbol:
+            return 1.0
+        span = self._size_ms, periods[0].open_ms, periods[-1].close_ms
+        try:
+            old = await self._history.bars(old_symbol, *span)
+        except NoSuchContractError:
+            return 1.0  # the history begins here
+        new = await self._history.bars(symbol, *span)
+        closes = new.close[new.time_ms <= old.time_ms.max(initial=0)]
+        if not len(closes):
+            raise VenueError(f"IB has no prices to measure the roll from {old_symbol} to {symbol}.")
+        return float(old.close[-1] / closes[-1])
+
+
+def _merge(short: Bars, slot: _Slot) -> Bar | None:
+    first, last = short.time_ms.searchsorted((slot.first_ms, slot.close_ms))
+    if first == last:
+        return None
+    rows = slice(first, last)
+    high, low, volume = short.high[rows].max(), short.low[rows].min(), short.volume[rows].sum()
+    values = short.open[first], high, low, short.close[last - 1], volume
+    return Bar(slot.stamp_ms, *map(float, values))

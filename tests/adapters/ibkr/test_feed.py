@@ -1,0 +1,187 @@
+import asyncio
+from contextlib import asynccontextmanager
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from adapters.errors import InputError, VenueError
+from adapters.hours import DAY_MS, MINUTE_MS
+from tests.venues.ibkr_market import ALL_PERIODS, APRIL_PREMIUM, eventually, hong_kong_ms
+
+HOUR_MS = 60 * MINUTE_MS
+
+
+async def open_feed(market, interval_ms, periods=None, **changes):
+    venue = market.venue(periods, **changes)
+    await venue.connect()
+    return venue.feed(await venue.instrument("MHI"), interval_ms)
+
+
+def stamps(day, clocks):
+    return [hong_kong_ms(f"{day} {clock}") for clock in clocks.split()]
+
+
+def true_bar(market, symbol, first, end):
+    first_ms = hong_kong_ms(first)
+    span_ms = hong_kong_ms(end) - first_ms
+    return tuple(map(float, market.engine.tapes[symbol].candle(first_ms, span_ms, 2**62)[1:]))
+
+
+@asynccontextmanager
+async def streaming(feed, after):
+    batches = []
+
+    async def collect():
+        async for batch in feed.stream(hong_kong_ms(after)):
+            batches.append(list(batch))
+
+    task = asyncio.create_task(collect())
+    yield batches
+    assert not task.done()
+    task.cancel()
+
+
+async def test_hourly_bars_count_from_each_periods_open_and_stop_at_its_close(market):
+    market.replay_prices()
+    feed = await open_feed(market, HOUR_MS)
+
+    bars = list(await feed.history(hong_kong_ms("2027-03-22")))
+
+    assert [bar.time_ms for bar in bars] == stamps(
+        "2027-03-22", "09:15 10:15 11:15 13:00 14:00 15:00 16:00"
+    )
+    assert bars[2][1:6] == true_bar(market, "MHI2703", "2027-03-22 11:15", "2027-03-22 12:00")
+
+
+@pytest.mark.parametrize(
+    ("periods", "first"), [(None, "2027-03-22 09:15"), (ALL_PERIODS, "2027-03-19 17:15")]
+)
+async def test_mondays_daily_bar_opens_with_the_first_chosen_period(market, periods, first):
+    market.replay_prices()
+    feed = await open_feed(market, DAY_MS, periods)
+
+    (bar,) = await feed.history(hong_kong_ms("2027-03-22"))
+
+    whole = true_bar(market, "MHI2703", first, "2027-03-22 16:30")
+    assert (bar.time_ms, bar.open, bar.close) == (hong_kong_ms("2027-03-22"), whole[0], whole[3])
+
+
+@pytest.mark.parametrize("since", ["2027-03-23", "2027-03-24 17:15"])
+async def test_the_first_bar_of_a_new_contract_carries_the_roll_ratio(market, since):
+    market.replay_prices()
+    market.clock.set("2027-03-25 10:00")
+    feed = await open_feed(market, 15 * MINUTE_MS, ALL_PERIODS)
+
+    bars = await feed.history(hong_kong_ms(since))
+
+    (roll,) = bars[bars.roll_ratio != 1]
+    old_close = true_bar(market, "MHI2703", "2027-03-24 16:15", "2027-03-24 16:30")[3]
+    assert roll.time_ms == hong_kong_ms("2027-03-24 17:15")
+    assert roll.roll_ratio == old_close / (old_close + APRIL_PREMIUM)
+    assert roll[1:6] == true_bar(market, "MHI2704", "2027-03-24 17:15", "2027-03-24 17:30")
+
+
+async def test_history_begins_where_ib_still_knows_the_contracts(market):
+    market.replay_prices()
+    feed = await open_feed(market, DAY_MS)
+
+    bars = await feed.history(0)
+
+    assert bars.time_ms.tolist() == [hong_kong_ms(f"2027-03-{day}") for day in (18, 19, 22)]
+    assert np.all(bars.roll_ratio == 1)
+
+
+async def test_a_burst_of_requests_stays_within_the_pacing_limits(market):
+    market.replay_prices()
+    feed = await open_feed(market, 5 * MINUTE_MS)
+    market.clock.set("2027-03-23 12:30")
+
+    since_ms = hong_kong_ms("2027-03-23 11:00")
+    burst = asyncio.gather(*(feed.history(since_ms - n % 35 * 300_000) for n in range(70)))
+    while not burst.done():
+        await asyncio.sleep(0.02)
+        sent = len(market.gateway.data.requests)
+        market.clock.skip(100_000 if sent >= 60 else 1_100)
+
+    assert all(len(bars) >= 12 for bars in await burst)
+    assert market.gateway.data.pacing_violations == []
+
+
+async def test_the_stream_gives_each_bar_once_across_lunch_and_a_restart(market):
+    market.replay_prices()
+    market.clock.set("2027-03-23 11:56")
+    feed = await open_feed(market, 5 * MINUTE_MS)
+
+    async with streaming(feed, "2027-03-23 11:50") as batches:
+        market.clock.set("2027-03-23 12:00:07")
+        await eventually(lambda: batches)
+        market.gateway.restart()
+        market.clock.set("2027-03-23 13:11")
+        await eventually(lambda: market.clock.skip(200) or len(batches) == 2)
+
+    times = [[bar.time_ms for bar in batch] for batch in batches]
+    assert times == [stamps("2027-03-23", "11:55"), stamps("2027-03-23", "13:00 13:05")]
+
+
+async def test_a_bar_that_ib_is_still_completing_is_not_passed_on(market):
+    market.replay_prices()
+    market.clock.set("2027-03-23 10:05:02")
+    feed = await open_feed(market, 5 * MINUTE_MS)
+    market.gateway.data.history_lag_ms = 120_000
+
+    market.clock.set("2027-03-23 10:05:20")
+    assert len(await feed.history(hong_kong_ms("2027-03-23 10:00"))) == 0
+    market.clock.set("2027-03-23 10:07:20")
+    (bar,) = await feed.history(hong_kong_ms("2027-03-23 10:00"))
+
+    assert bar[1:6] == true_bar(market, "MHI2703", "2027-03-23 10:00", "2027-03-23 10:05")
+
+
+async def test_a_history_request_without_an_answer_is_a_failure_and_not_an_empty_history(market):
+    market.replay_prices()
+    feed = await open_feed(market, HOUR_MS)
+    market.gateway.faults["history"].append("drop_after")
+
+    with pytest.raises(VenueError):
+        await feed.history(hong_kong_ms("2027-03-22"))
+
+
+@pytest.mark.parametrize(
+    ("empty_sides", "expected"),
+    [
+        (set(), (25_000, 24_999, 25_001)),
+        ({"ask"}, (24_999, 24_999, None)),
+        ({"bid", "ask"}, (25_000, None, None)),
+    ],
+)
+async def test_a_quote_leaves_out_a_side_on_which_nobody_trades(market, empty_sides, expected):
+    feed = await open_feed(market, HOUR_MS)
+    market.gateway.data.empty_sides = empty_sides
+
+    assert await feed.quote("MHI2703") == tuple(p and Decimal(p) for p in expected)
+
+
+async def test_a_stream_of_prices_that_has_died_gives_no_quote(market):
+    feed = await open_feed(market, HOUR_MS, timeout_s=1)
+    await feed.quote("MHI2703")
+
+    market.gateway.data.silent = True
+    market.clock.skip(MINUTE_MS)
+
+    with pytest.raises(VenueError, match="did not answer"):
+        await feed.quote("MHI2703")
+
+
+async def test_delayed_prices_are_refused(market):
+    feed = await open_feed(market, HOUR_MS)
+    market.gateway.data.kind = 3
+
+    with pytest.raises(VenueError, match="delayed"):
+        await feed.quote("MHI2703")
+
+
+@pytest.mark.parametrize("interval_ms", [30_000, 7 * DAY_MS])
+async def test_intervals_that_ib_cannot_supply_are_refused(market, interval_ms):
+    with pytest.raises(InputError, match="whole minutes"):
+        await open_feed(market, interval_ms)

@@ -1,0 +1,214 @@
+"""A fake IB Gateway on loopback, in front of the matching engine.
+
+async with Gateway(engine) as gateway:
+    gateway.list_future("HSI2703", "20270330", price=25_000)
+    venue = IbVenue(IbConfig(port=gateway.port), load_instrument)
+"""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+
+from tests.venues import ibkr_wire as wire
+from tests.venues.ibkr_data import MarketData
+from tests.venues.ibkr_desk import ACCOUNT, Desk
+from tests.venues.markets import Market
+
+TERMS = {"HSI": (Decimal(50), Decimal("10.54")), "MHI": (Decimal(10), Decimal("3.60"))}
+_NEWS_EVERY_S = 0.02
+_REQUESTS = {
+    1: "subscribe",
+    2: "unsubscribe",
+    3: "place",
+    4: "cancel",
+    7: "executions",
+    9: "details",
+    16: "open_orders",
+    20: "history",
+    49: "time",
+    61: "positions",
+    71: "start",
+    76: "account",
+    77: "end_account",
+    99: "completed_orders",
+}
+
+
+@dataclass(eq=False)
+class _Session:
+    writer: asyncio.StreamWriter
+    client_id: int | None = None
+    mute: bool = False
+    subscriptions: dict = field(default_factory=dict)  # by request: a listing, and its last ticks
+
+    def send(self, messages):
+        if messages and not self.mute and not self.writer.is_closing():
+            self.writer.write(b"".join(map(wire.frame, messages)))
+
+
+class Gateway:
+    """`faults[request]` queues what befalls the next such requests, named as in `_REQUESTS`.
+
+    "drop_before" and "drop_after" close the connection before or after the request takes effect;
+    "mute_before" and "mute_after" leave it open, and never answer on it again.
+    """
+
+    def __init__(self, engine, is_open=lambda time_ms: True):
+        self.engine, self.listings = engine, {}
+        self.desk = Desk(engine, self.listings, is_open)
+        self.data = MarketData(engine, is_open)
+        self.faults = {request: deque() for request in _REQUESTS.values()}
+        self.accounts = [ACCOUNT]
+        self.is_up, self.reaches_ib = True, True
+        self._sessions = {}
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        self._news = asyncio.create_task(self._tell_news_for_ever())
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.shut_down()
+        self._news.cancel()
+        await asyncio.gather(*self._sessions.values())
+        with suppress(asyncio.CancelledError):
+            await self._news
+
+    def list_future(self, symbol, last_date, price, **terms):
+        multiplier, fee = TERMS[symbol[:-4]]
+        expiry = datetime.strptime(f"{last_date}16", "%Y%m%d%H").replace(tzinfo=wire.HONG_KONG)
+        usual = {
+            "kind": "future",
+            "quote": "HKD",
+            "multiplier": multiplier,
+            "tick": Decimal(1),
+            "lot_step": Decimal(1),
+            "fee_rate": Decimal(0),
+            "fee_per_contract": fee,
+            "leverage": Decimal(10),
+            "expiry_ms": int(expiry.timestamp()) * 1000,
+        }
+        market = self.engine.add(Market(symbol, **usual | terms), price)
+        contract_id = 700_001 + len(self.listings)
+        self.listings[contract_id] = wire.Listing(contract_id, market, last_date)
+        return market
+
+    def shut_down(self):
+        """Close every connection, and take no more until `is_up` is set. Orders stay at IB."""
+        self.is_up = False
+        for session in self._sessions:
+            session.writer.close()
+
+    def restart(self):
+        self.shut_down()
+        self.is_up = True
+
+    def lose_ib(self):
+        """Stay up and keep answering, but say that the link to IB's servers is gone."""
+        self.reaches_ib = False
+        for session in self._sessions:
+            session.send([wire.error(-1, 1100, "Connectivity between IB and TWS has been lost.")])
+
+    def tell_news(self):
+        news = list(self.desk.news())
+        for session in self._sessions:
+            session.send([message for client_id, message in news if client_id == session.client_id])
+            for request_id, (listing, told) in session.subscriptions.items():
+                if (ticks := self.data.ticks(request_id, listing)) != told:
+                    told[:] = ticks
+                    session.send(ticks)
+
+    async def _tell_news_for_ever(self):
+        while True:
+            await asyncio.sleep(_NEWS_EVERY_S)
+            self.tell_news()
+
+    async def _serve(self, reader, writer):
+        session = _Session(writer)
+        self._sessions[session] = asyncio.current_task()
+        try:
+            with suppress(asyncio.IncompleteReadError, ConnectionError):
+                await reader.readexactly(len(b"API\0"))
+                await wire.read_frame(reader)
+                if self.is_up:
+                    session.send([[wire.SERVER_VERSION, "20270101 00:00:00 UTC"]])
+                while self.is_up and not writer.is_closing():
+                    self._answer(session, await wire.read_frame(reader))
+        finally:
+            del self._sessions[session]
+            writer.close()
+
+    def _answer(self, session, fields):
+        request = _REQUESTS[int(fields[0])]
+        fault = self.faults[request].popleft() if self.faults[request] else ""
+        self.tell_news()
+        session.mute |= bool(fault)
+        if not fault.endswith("before"):
+            session.send(getattr(self, f"_on_{request}")(session, *fields[1:]))
+            self.tell_news()
+        if fault.startswith("drop"):
+            session.writer.close()
+
+    def _on_start(self, session, _version, client_id, *_):
+        others = [each for each in self._sessions if not each.writer.is_closing()]
+        if any(each.client_id == int(client_id) for each in others):
+            session.send([wire.error(-1, 326, "The client id is already in use.")])
+            session.writer.close()
+            return []
+        session.client_id = int(client_id)
+        link = (2104, "Farm connection is OK") if self.reaches_ib else (2110, "The link is broken")
+        ready = [15, 1, ",".join(self.accounts)], [9, 1, self.desk.next_order_id()]
+        return [*ready, wire.error(-1, *link)]
+
+    def _on_time(self, *_):
+        return [[49, 1, self.engine.advance() // 1000]]
+
+    def _on_details(self, _session, _version, request_id, _id, name, _kind, month, *_):
+        found = [
+            wire.contract_details(request_id, listing)
+            for listing in self.listings.values()
+            if listing.name == name and listing.last_date.startswith(month)
+        ]
+        if not found:
+            return [wire.error(request_id, 200, "No security definition has been found")]
+        return [*found, [52, 1, request_id]]
+
+    def _on_subscribe(self, session, _version, request_id, contract_id, *_):
+        session.subscriptions[request_id] = self.listings[int(contract_id)], []
+        return []
+
+    def _on_unsubscribe(self, session, _version, request_id):
+        del session.subscriptions[request_id]
+        return []
+
+    def _on_history(self, _session, request_id, contract_id, *fields):
+        return [self.data.history(request_id, self.listings[int(contract_id)], *fields[12:15])]
+
+    def _on_place(self, session, *fields):
+        return self.desk.place(wire.Ticket.read(session.client_id, fields))
+
+    def _on_cancel(self, session, _version, order_id, *_):
+        return self.desk.cancel(session.client_id, int(order_id))
+
+    def _on_open_orders(self, *_):
+        return self.desk.open_orders()
+
+    def _on_completed_orders(self, *_):
+        return self.desk.completed_orders()
+
+    def _on_executions(self, _session, _version, request_id, _client, _account, since, *_):
+        return self.desk.executions(request_id, wire.read_time_ms(since) if since else 0)
+
+    def _on_positions(self, *_):
+        return self.desk.positions()
+
+    def _on_account(self, _session, _version, request_id, *_):
+        return self.desk.account_values(request_id)
+
+    def _on_end_account(self, *_):
+        return []

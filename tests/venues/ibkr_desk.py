@@ -1,0 +1,146 @@
+"""The fake gateway's orders and account. As at IB, no order is ever reduce-only."""
+
+from decimal import Decimal
+
+from tests.venues import ibkr_wire as wire
+from tests.venues.engine import RejectedError
+
+ACCOUNT = "DU1234567"
+_REJECTION_CODES = {"tick": 110, "symbol": 200}
+
+
+class Desk:
+    def __init__(self, engine, listings, is_open):
+        self.engine, self.listings, self.is_open = engine, listings, is_open
+        self.tickets = {}  # by the engine's order
+        self.rejections = []
+        self.read_only = False
+        self.position_lag_ms = 0
+        self.base_currency, self.rates = "HKD", {"HKD": Decimal(1)}
+        self.remembers_from_ms = 0  # IB shows only the present day's executions and ended orders
+        self.before_cancel = None  # called as a cancel arrives, to let the market get there first
+        self._watched = {}  # each order that may yet have news, with what has been told of it
+
+    def next_order_id(self):
+        return max((ticket.order_id for ticket in self.tickets.values()), default=0) + 1
+
+    def place(self, ticket):
+        """Return the errors. Any other answer comes as news."""
+        if self.read_only:
+            return [wire.error(ticket.order_id, 321, "The API interface is in Read-Only mode.")]
+        try:
+            if order := self._find(ticket.client_id, ticket.order_id):
+                self._modify(order, ticket)
+            else:
+                order = self._accept(ticket)
+        except RejectedError as rejection:
+            self.rejections.append((ticket, rejection.reason))
+            code = _REJECTION_CODES.get(rejection.reason, 201)
+            return [wire.error(ticket.order_id, code, f"Order rejected - reason:{rejection}")]
+        self.tickets[order], self._watched[order] = ticket, set()
+        return []
+
+    def cancel(self, client_id, order_id):
+        if self.before_cancel:
+            self.before_cancel()
+        try:
+            self.engine.cancel(self._find(client_id, order_id))
+        except RejectedError:
+            return [wire.error(order_id, 10148, f"OrderId {order_id} cannot be cancelled.")]
+        return []
+
+    def news(self):
+        """Yield each message that has not been told, with the id of the client that it is for."""
+        now_ms = self.engine.advance()
+        for order, told in list(self._watched.items()):
+            ticket, trades, status = self.tickets[order], order.outcome.trades, _status(order)
+            items = {(trade.id, "deal"): [self._execution(-1, order, trade)] for trade in trades}
+            items[status, len(trades)] = self._describe(order)
+            items |= {(t.id, "fee"): [wire.commission(t)] for t in trades if t.shown_ms <= now_ms}
+            for key, messages in items.items():
+                if key not in told:
+                    told.add(key)
+                    yield from ((ticket.client_id, message) for message in messages)
+            if order.outcome.status != "open" and all(t.shown_ms <= now_ms for t in trades):
+                del self._watched[order]
+
+    def open_orders(self):
+        working = [order for order in self.tickets if order.outcome.status == "open"]
+        return [*(message for order in working for message in self._describe(order)), [53, 1]]
+
+    def completed_orders(self):
+        ended = [
+            wire.completed_order(self.listings[ticket.contract_id], ticket, order, _status(order))
+            for order, ticket in self.tickets.items()
+            if order.outcome.status != "open" and order.outcome.time_ms >= self.remembers_from_ms
+        ]
+        return [*ended, [102]]
+
+    def executions(self, request_id, since_ms):
+        since_ms = max(since_ms, self.remembers_from_ms)
+        deals = [(o, t) for o in self.tickets for t in o.outcome.trades if t.time_ms >= since_ms]
+        fees = [wire.commission(t) for _, t in deals if t.shown_ms <= self.engine.now_ms]
+        return [*(self._execution(request_id, *deal) for deal in deals), *fees, [55, 1, request_id]]
+
+    def positions(self):
+        rows, known_ms = [], self.engine.advance() - self.position_lag_ms
+        unknown = [trade for trade in self.engine.trades if trade.time_ms > known_ms]
+        for listing in self.listings.values():
+            symbol = listing.market.symbol
+            lag = sum(trade.quantity for trade in unknown if trade.symbol == symbol)
+            if held := self.engine.position(symbol) - lag:
+                rows.append([61, 3, ACCOUNT, *listing.fields(), held, 0])
+        return [*rows, [62, 1]]
+
+    def account_values(self, request_id):
+        equity = sum(self.engine.equity(currency) * rate for currency, rate in self.rates.items())
+        values = [("ExchangeRate", rate, currency) for currency, rate in self.rates.items()]
+        values += [
+            ("AccountType", "INDIVIDUAL", ""),
+            ("NetLiquidation", equity, self.base_currency),
+        ]
+        return [
+            *([73, 1, request_id, ACCOUNT, "", *value] for value in values),
+            [74, 1, request_id],
+        ]
+
+    def _accept(self, ticket):
+        if ticket.contract_id not in self.listings:
+            raise RejectedError("symbol")
+        if ticket.kind != "STP" and not self.is_open(self.engine.advance()):
+            raise RejectedError("closed")
+        return self.engine.place(
+            self.listings[ticket.contract_id].market.symbol,
+            ticket.quantity,
+            client_id=ticket.reference or None,
+            limit_price=Decimal(ticket.limit) if ticket.kind == "LMT" else None,
+            stop_price=Decimal(ticket.stop) if ticket.kind == "STP" else None,
+            time_in_force=ticket.time_in_force,
+        )
+
+    def _modify(self, order, ticket):
+        if order.status != "open":
+            raise RejectedError("unknown_order")
+        order.quantity = ticket.quantity
+
+    def _find(self, client_id, order_id):
+        return next((o for o, t in self.tickets.items() if t[:2] == (client_id, order_id)), None)
+
+    def _describe(self, order):
+        ticket, status = self.tickets[order], _status(order)
+        listing = self.listings[ticket.contract_id]
+        return [
+            wire.open_order(listing, ticket, order, status),
+            wire.order_status(ticket, order, status),
+        ]
+
+    def _execution(self, request_id, order, trade):
+        ticket = self.tickets[order]
+        listing = self.listings[ticket.contract_id]
+        return wire.execution(request_id, listing, ticket, order.id, trade)
+
+
+def _status(order):
+    if order.outcome.status == "open":
+        return "Submitted" if order.outcome.stop_price is None else "PreSubmitted"
+    return "Filled" if order.outcome.status == "filled" else "Cancelled"

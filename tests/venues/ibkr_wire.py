@@ -1,0 +1,128 @@
+"""The TWS API's messages at server version 178: lists of fields, in the order that clients read."""
+
+import struct
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+SERVER_VERSION = 178
+HONG_KONG = ZoneInfo("Asia/Hong_Kong")
+
+
+class Listing(NamedTuple):
+    """A contract as IB names it."""
+
+    id: int
+    market: object
+    last_date: str
+
+    @property
+    def name(self):
+        return self.market.symbol[:-4]
+
+    def fields(self):
+        market = self.market
+        terms = self.last_date, 0, "", market.multiplier, "HKFE", market.quote
+        return [self.id, self.name, "FUT", *terms, market.symbol, self.name]
+
+
+class Ticket(NamedTuple):
+    """An order as a client sent it."""
+
+    client_id: int
+    order_id: int
+    contract_id: int
+    action: str
+    size: Decimal
+    kind: str
+    limit: str
+    stop: str
+    time_in_force: str
+    account: str
+    reference: str
+
+    @classmethod
+    def read(cls, client_id, fields):
+        order_id, contract_id = map(int, fields[:2])
+        action, size, kind, limit, stop, time_in_force, _, account, _, _, reference = fields[15:26]
+        terms = action, Decimal(size), kind, limit, stop, time_in_force, account, reference
+        return cls(client_id, order_id, contract_id, *terms)
+
+    @property
+    def quantity(self):
+        return self.size if self.action == "BUY" else -self.size
+
+    def fields(self):
+        terms = self.action, self.size, self.kind, self.limit, self.stop, self.time_in_force
+        return [*terms, "", self.account, "", 0, self.reference]
+
+
+def frame(fields):
+    body = "".join(f"{field}\0" for field in fields).encode()
+    return struct.pack(">I", len(body)) + body
+
+
+async def read_frame(reader):
+    (length,) = struct.unpack(">I", await reader.readexactly(4))
+    return (await reader.readexactly(length)).decode().split("\0")[:-1]
+
+
+def read_time_ms(text):
+    digits = "".join(filter(str.isdigit, text))
+    return int(datetime.strptime(digits, "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp()) * 1000
+
+
+def error(request_id, code, message):
+    return [4, 2, request_id, code, message, ""]
+
+
+def contract_details(request_id, listing):
+    market, name = listing.market, listing.name
+    head = name, "FUT", listing.last_date, 0, "", "HKFE", market.quote, market.symbol, name, name
+    terms = listing.id, market.tick, market.multiplier
+    return [10, request_id, *head, *terms, *_blank(15), 0, *_blank(9)]
+
+
+def open_order(listing, ticket, order, status):
+    head = [5, ticket.order_id, *listing.fields(), *ticket.fields(), ticket.client_id, order.id, 1]
+    options = [*_blank(43), 0, 0, 0, *_blank(8), 0, *_blank(3)]
+    return [*head, *options, status, *_blank(16), 0, *_blank(24)]
+
+
+def order_status(ticket, order, status):
+    filled, price = abs(order.outcome.filled), order.outcome.average_price
+    progress = filled, ticket.size - filled, price
+    return [3, ticket.order_id, status, *progress, order.id, 0, price, ticket.client_id, "", 0]
+
+
+def completed_order(listing, ticket, order, status):
+    head = [101, *listing.fields(), *ticket.fields(), order.id, 1]
+    options = [*_blank(34), 0, 0, 0, *_blank(7), 0, *_blank(2)]
+    return [*head, *options, status, "", "", 0, *_blank(6), abs(order.outcome.filled), *_blank(13)]
+
+
+def execution(request_id, listing, ticket, permanent_id, trade):
+    moment = datetime.fromtimestamp(trade.time_ms / 1000, HONG_KONG)
+    side = "BOT" if trade.quantity > 0 else "SLD"
+    head = [11, request_id, ticket.order_id, *listing.fields(), _execution_id(trade)]
+    deal = [f"{moment:%Y%m%d %H:%M:%S} Hongkong", ticket.account, "HKFE", side]
+    deal += [abs(trade.quantity), trade.price, permanent_id, ticket.client_id]
+    return [*head, *deal, *_blank(3), ticket.reference, *_blank(4), 0]
+
+
+def commission(trade):
+    return [59, 1, _execution_id(trade), trade.fee, trade.fee_currency, *_blank(3)]
+
+
+def historical_data(request_id, candles):
+    rows = [(candle.time_ms // 1000, *candle[1:], candle.close, 1) for candle in candles]
+    return [17, request_id, "", "", len(rows), *(field for row in rows for field in row)]
+
+
+def _execution_id(trade):
+    return f"0000e1a7.{trade.id:08x}.01.01"
+
+
+def _blank(count):
+    return [""] * count
