@@ -1,6 +1,5 @@
 """Interactive Brokers as a venue."""
 
-import time
 from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
@@ -9,6 +8,7 @@ from adapters.errors import InputError
 from adapters.hours import day_number
 from adapters.ibkr.config import IbConfig
 from adapters.market import Instrument, to_decimal
+from adapters.wall_clock import wall_ms
 
 try:
     from adapters.ibkr.account import IbAccount
@@ -26,7 +26,7 @@ class IbVenue:
         self,
         config: IbConfig,
         load_instrument: Callable[[str], Instrument],
-        clock_ms: Callable[[], int] = lambda: time.time_ns() // 1_000_000,
+        clock_ms: Callable[[], int] = wall_ms,
     ) -> None:
         self._gateway = Gateway(config, clock_ms)
         self._history, self._quotes = History(self._gateway), Quotes(self._gateway)
