@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from service.errors import UserError
 from service.journal.terms import BookTerms
 from strategies.evaluation.performance import Curve, last_of_each
 from strategies.policy import Floats, Integers
@@ -86,14 +87,17 @@ class RunRecord:
 
 
 def read_run(connection: sqlite3.Connection) -> RunRecord:
-    """Read a journal that has at least one book, as it stood at one instant."""
+    """Read a journal as it stood at one instant, since a daemon may be writing to it."""
     connection.execute("SAVEPOINT reading")
     try:
         facts = {key: json.loads(value) for key, value in connection.execute("SELECT * FROM run")}
         books = _read_books(connection)
         events = [RecordedEvent(*row) for row in connection.execute(_EVENTS)]
-    finally:
-        connection.execute("RELEASE reading")
+    except sqlite3.DatabaseError as error:
+        raise UserError(f"The journal is damaged: {error}. Restore it from a copy.") from error
+    connection.execute("RELEASE reading")
+    if not books:
+        raise UserError("The journal holds no book yet. Try again once the daemon has started.")
     return RunRecord(facts, books, _total(books), events)
 
 

@@ -13,7 +13,7 @@ from service.research.formats import stamps
 from service.research.record import BookRecord, RecordedEvent, RunRecord, Track
 from service.research.verdict import Summary, reach_verdict
 from service.status import Switch
-from strategies.evaluation.performance import Curve, sharpe_ratio
+from strategies.evaluation.performance import Curve, calendar_periods, sharpe_ratio
 from strategies.evaluation.significance import weigh_evidence
 
 IN_SAMPLE = "in-sample"
@@ -163,17 +163,20 @@ def _notices(books: Sequence[BookRecord], events: Sequence[RecordedEvent]) -> Su
 
 
 def _years(curve: Curve, buy_and_hold: Curve) -> list[Summary]:
-    market, years = buy_and_hold.returns_by("Y"), []
-    for year, returns in curve.returns_by("Y").items():
-        own = curve.compound(returns).performance()
+    years = []
+    for year, chosen in calendar_periods(curve.days, "Y").items():
+        own, market = (
+            Curve.of_returns(1.0, whole.days[chosen], whole.daily_returns[chosen])
+            for whole in (curve, buy_and_hold)
+        )
         years.append(
             {
                 "year": int(year),
-                "days": len(returns),
-                "return": own.total_return,
-                "sharpe": sharpe_ratio(returns, curve.days_a_year),
-                "max_drawdown": own.max_drawdown,
-                "buy_and_hold": buy_and_hold.compound(market[year]).performance().total_return,
+                "days": len(own.days),
+                "return": own.profit,
+                "sharpe": sharpe_ratio(own.daily_returns, curve.days_a_year),
+                "max_drawdown": own.performance().max_drawdown,
+                "buy_and_hold": market.profit,
             }
         )
     return years

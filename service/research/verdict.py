@@ -26,7 +26,8 @@ class Verdict:
 
 
 def reach_verdict(summary: Summary, evidence: Evidence | None) -> Verdict:
-    reasons = [_outcome(summary), *explain_evidence(evidence), *_costs(summary), *_seeds(summary)]
+    costs = explain_break_even(summary["break_even_bps"], summary["paid_bps"])
+    reasons = [_outcome(summary), *explain_evidence(evidence), costs, *_seeds(summary)]
     if summary["in_sample"]:
         headline = "No verdict: the model has seen these bars, so the result proves nothing."
         return Verdict(False, "in-sample", headline, reasons)
@@ -57,7 +58,9 @@ def explain_evidence(evidence: Evidence | None) -> list[str]:
     ]
 
 
-def explain_break_even(break_even_bps: float | None, paid_bps: float) -> str:
+def explain_break_even(break_even_bps: float | None, paid_bps: float | None) -> str:
+    if paid_bps is None:
+        return "It made no trade."
     paid = f"it paid {ratio(paid_bps)} bp"
     if break_even_bps is None:
         return f"These trades make nothing even free of costs; {paid} per side."
@@ -72,12 +75,6 @@ def _outcome(summary: Summary) -> str:
         f"{count(summary['days'], 'trading day')}, against "
         f"{percent(summary['buy_and_hold']['total_return'])} for buy and hold."
     )
-
-
-def _costs(summary: Summary) -> list[str]:
-    if summary["paid_bps"] is None:
-        return ["It made no trade."]
-    return [explain_break_even(summary["break_even_bps"], summary["paid_bps"])]
 
 
 def _seeds(summary: Summary) -> list[str]:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import sqrt
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from strategies.evaluation.drawdown import drawdown
 from strategies.policy import Floats, Integers
@@ -42,6 +44,12 @@ def sortino_ratio(returns: Floats, periods_a_year: float) -> float | None:
     return float(returns.mean()) / downside * sqrt(periods_a_year) if downside else None
 
 
+def calendar_periods(days: Integers, unit: str) -> dict[str, NDArray[np.bool_]]:
+    """Return which of the days fall in each year ("Y") or month ("M"), by its ISO name."""
+    periods = days.astype("datetime64[D]").astype(f"datetime64[{unit}]")
+    return {str(period): periods == period for period in np.unique(periods)}
+
+
 def last_of_each(keys: Integers) -> Integers:
     """Return the index at which each run of equal keys ends."""
     return np.flatnonzero(np.diff(keys, append=keys[-1:] + 1))
@@ -68,6 +76,15 @@ class Curve:
     trading_day: Integers
     # Positions were sized on the capital, not on present equity, so returns are fractions of it.
     fixed_capital: bool = False
+
+    @classmethod
+    def of_returns(
+        cls, capital: float, days: Integers, returns: Floats, fixed_capital: bool = False
+    ) -> Self:
+        """Return the curve that daily returns trace, from the close before the first of them."""
+        growth = 1 + np.cumsum(returns) if fixed_capital else np.cumprod(1 + returns)
+        equity = capital * np.concatenate([[1.0], growth])
+        return cls(capital, equity, np.concatenate([days[:1] - 1, days]), fixed_capital)
 
     @cached_property
     def _day_ends(self) -> Integers:
@@ -122,15 +139,3 @@ class Curve:
             return None
         years, total = len(self.days) / self.days_a_year, self.profit / self.capital
         return total / years if self.fixed_capital else max(0.0, 1 + total) ** (1 / years) - 1
-
-    def returns_by(self, unit: str) -> dict[str, Floats]:
-        """Split the daily returns by calendar year ("Y") or month ("M")."""
-        periods = self.days.astype("datetime64[D]").astype(f"datetime64[{unit}]")
-        return {str(period): self.daily_returns[periods == period] for period in np.unique(periods)}
-
-    def compound(self, returns: Floats) -> "Curve":
-        """Return the curve that other daily returns would trace, one point a day from the start."""
-        growth = 1 + np.cumsum(returns) if self.fixed_capital else np.cumprod(1 + returns)
-        equity = self.capital * np.concatenate([[1.0], growth])
-        days = np.concatenate([self.days[:1] - 1, self.days[: len(returns)]])
-        return Curve(self.capital, equity, days, self.fixed_capital)

@@ -1,14 +1,13 @@
 """Journals written by hand, so that every figure of a result is known beforehand."""
 
 import json
-import sqlite3
 from contextlib import closing
 from dataclasses import asdict
-from importlib.resources import files
 
 import numpy as np
 
 from adapters.hours import DAY_MS
+from service.journal.database import create_or_open
 from service.journal.terms import BookTerms
 
 START_MS = 18_262 * DAY_MS  # 2020-01-01
@@ -35,13 +34,10 @@ class HandJournal:
     def __init__(self, folder):
         self.folder = folder
         self._books = 0
-        with closing(sqlite3.connect(folder / "journal.sqlite")) as connection:
-            connection.executescript(files("service.journal").joinpath("schema.sql").read_text())
-            connection.execute("PRAGMA user_version = 1")
         self.insert("run", [("mode", '"replay"'), ("name", '"test"')])
 
     def insert(self, table, rows):
-        with closing(sqlite3.connect(self.folder / "journal.sqlite")) as connection, connection:
+        with closing(create_or_open(self.folder)) as connection, connection:
             for row in rows:
                 connection.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
 

@@ -46,7 +46,7 @@ def test_returns_on_fixed_capital_add_up():
     curve = Curve(100.0, np.array([100, 150, 200.0]), np.arange(3), fixed_capital=True)
 
     assert curve.daily_returns == pytest.approx([0.5, 0.5])
-    assert curve.compound(2 * curve.daily_returns).profit == pytest.approx(200)
+    assert Curve.of_returns(100.0, curve.days, curve.daily_returns, True).profit == 100
 
 
 @pytest.mark.parametrize(
