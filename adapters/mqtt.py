@@ -96,7 +96,8 @@ class MqttBroker:
             try:
                 async with self.client(receive, will, session) as client:
                     if not task.cancelling():
-                        await use(client)
+                        # In a task of its own, as a failed TaskGroup leaves its task `cancelling`.
+                        await asyncio.ensure_future(use(client))
             except* aiomqtt.MqttError as errors:
                 cause = str(errors.exceptions[0])
             if task.cancelling():  # the client swallows a cancellation that meets a reply or error

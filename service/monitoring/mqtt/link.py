@@ -72,9 +72,8 @@ class MqttLink:
             # The broker sends the will only when a connection breaks, not when it is closed.
             with suppress(aiomqtt.MqttError, TimeoutError):
                 async with asyncio.timeout(_GOODBYE_S):
+                    await _publish(client, messages.offline(self._root))
                     await self._drain(client)
-            with suppress(aiomqtt.MqttError):
-                await _publish(client, messages.offline(self._root))
 
     def _take_command(self, message: aiomqtt.Message) -> None:
         assert self._gate  # nothing is subscribed to without one

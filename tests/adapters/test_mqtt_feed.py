@@ -1,0 +1,156 @@
+import asyncio
+from contextlib import asynccontextmanager
+from decimal import Decimal
+
+import pytest
+
+from adapters.bars import Bar, Bars
+from adapters.errors import InputError, VenueError
+from adapters.market import Instrument, Quote
+from adapters.mqtt import MqttBroker
+from adapters.mqtt_feed import MqttVenue
+from adapters.wall_clock import wall_ms
+from tests.servers import PATIENCE_S, Mosquitto, eventually
+
+HOUR_MS = 3_600_000
+BARS, QUOTES = "t/bars/IF/1h", "t/quotes/IF/IF"
+START_MS = wall_ms()
+
+
+def bar(hours_ago, close=100.0, **changes):
+    """A bar that closed so long before the tests began."""
+    prices = {"open": close, "high": close + 1, "low": close - 1, "close": close}
+    return {"time_ms": START_MS - round((hours_ago + 1) * HOUR_MS), **prices, **changes}
+
+
+@pytest.fixture
+async def broker(tmp_path):
+    async with Mosquitto(tmp_path) as mosquitto:
+        yield mosquitto
+
+
+@pytest.fixture
+def venue(broker, tmp_path):
+    @asynccontextmanager
+    async def opened(seed=None):
+        address = MqttBroker("127.0.0.1", broker.port)
+        venue = MqttVenue(address, "t", tmp_path / "bars.sqlite", Instrument, seed)
+        try:
+            yield venue
+        finally:
+            await venue.close()
+
+    return opened
+
+
+@asynccontextmanager
+async def streaming(venue, after_ms=0):
+    """Yield the feed, and a function that waits for the closes of so many bars."""
+    feed, closes = venue.feed(await venue.instrument("IF"), HOUR_MS), []
+
+    async def follow():
+        async for batch in feed.stream(after_ms):
+            closes.extend(each.close for each in batch)
+
+    async def first(count):
+        await eventually(lambda: len(closes) >= count)
+        return closes
+
+    task = asyncio.create_task(follow())
+    await eventually(lambda: feed.connections)
+    yield feed, first
+    task.cancel()
+
+
+async def test_bars_come_once_and_in_order(venue, broker):
+    async with venue() as opened, streaming(opened) as (_, first):
+        await broker.publish(BARS, [bar(5, 10), bar(4, 11)], bar(4, 99), bar(6, 98), bar(3, 12))
+        assert await first(3) == [10, 11, 12]
+
+
+async def test_no_unsound_bar_gets_through(venue, broker, caplog):
+    unsound = [
+        bar(-0.5),  # still forming
+        bar(-1000),
+        bar(8.5),  # of a shorter interval
+        bar(3, time_ms=START_MS // 1000),
+        bar(3, high=50),
+        bar(3, close=float("nan")),
+        bar(3, close=-5),
+        bar(3, volume="many"),
+        bar(3, rol_ratio=1.01),
+        [bar(2), bar(3)],
+        [bar(3), bar(2, low=500)],
+        "[" * 100_000,
+        b"\xff",
+        " " * 2_000_000,
+    ]
+    async with venue() as opened, streaming(opened) as (_, first):
+        await broker.publish(BARS, bar(9, 10), *unsound, bar(1, 11))
+        assert await first(2) == [10, 11]
+    assert "has not closed yet" in caplog.text
+
+
+async def test_history_and_what_came_meanwhile_survive_a_restart(venue, broker):
+    async with venue() as opened, streaming(opened) as (_, first):
+        await broker.publish(BARS, bar(600, 1000))
+        await first(1)
+    await broker.publish(BARS, *(bar(599 - count, 1001 + count) for count in range(500)))
+    async with venue() as opened, streaming(opened) as (feed, first):
+        assert await first(501) == list(range(1000, 1501))
+        assert len(await feed.history(bar(101)["time_ms"])) == 2
+
+
+async def test_a_retained_array_is_the_first_history(venue, broker):
+    await broker.publish(BARS, [bar(2, 10), bar(1, 11)], retain=True)
+    async with venue() as opened, asyncio.timeout(PATIENCE_S):
+        history = await opened.feed(Instrument("IF"), HOUR_MS).history(0)
+    assert history.close.tolist() == [10, 11]
+
+
+async def test_a_seed_gives_history_less_its_forming_bar(venue):
+    rows = [Bar(volume=0, **bar(hours_ago)) for hours_ago in (2, 1, -0.5)]
+    async with venue(seed=lambda *_: Bars.from_rows(HOUR_MS, rows)) as opened:
+        assert list(await opened.feed(Instrument("IF"), HOUR_MS).history(0)) == rows[:2]
+        with pytest.raises(InputError, match="holds 1h bars"):
+            opened.feed(Instrument("IF"), 2 * HOUR_MS)
+
+
+async def test_it_reconnects_by_itself(venue, broker):
+    async with venue() as opened, streaming(opened) as (_, first):
+        broker.kill()
+        with pytest.raises(VenueError, match="No connection"):
+            await opened.connect()
+        await broker.start()
+        await eventually(lambda: opened.reconnects == 1)
+        await broker.publish(BARS, bar(1, 10))
+        assert await first(1) == [10]
+
+
+async def test_a_quote_is_never_stale_or_of_another_contract(venue, broker):
+    async def quoted(mark):
+        return (await feed.quote("IF")).mark == mark
+
+    async with venue() as opened, streaming(opened) as (feed, first):
+        await broker.publish(BARS, bar(5, 10))
+        await first(1)
+        with pytest.raises(VenueError, match="No recent bar"):
+            await feed.quote("IF")
+
+        old = {"time_ms": START_MS - 600_000, "mark": 7, "bid": 7, "ask": 7}
+        await broker.publish(QUOTES, old)
+        await broker.publish(BARS, bar(0.5, 10.1))
+        await first(2)
+        assert await feed.quote("IF") == Quote(*[Decimal("10.1")] * 3)
+        with pytest.raises(VenueError, match="needs a quote on t/quotes/IF/IF2712"):
+            await feed.quote("IF2712")
+
+        await broker.publish(QUOTES, {"time_ms": wall_ms(), "mark": 11, "bid": 11, "ask": None})
+        await eventually(lambda: quoted(11))
+        assert (await feed.quote("IF")).ask is None
+
+
+async def test_it_cannot_be_traded_live(venue):
+    async with venue() as opened:
+        with pytest.raises(InputError, match="prices only"):
+            await opened.broker(Instrument("IF"))
