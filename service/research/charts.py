@@ -10,16 +10,17 @@ from strategies.policy import Floats, Integers
 Figure = dict[str, Any]
 Trace = dict[str, Any]
 
-INK, MARKET, GRID = "#1d2733", "#8b96a3", "#e9edf1"
-BLUE, RED, AMBER, GREEN, VIOLET, TEAL = PALETTE = (
-    "#1f5fbf",
-    "#c8403a",
-    "#d08a12",
-    "#23855a",
-    "#7b52b9",
-    "#1596a8",
-)
-_PANEL_GAP_PX = 46
+INK, MARKET = "#1d2733", "#8b96a3"
+PALETTE = ("#1f5fbf", "#c8403a", "#d08a12", "#23855a", "#7b52b9", "#1596a8")
+BLUE, RED, AMBER, GREEN, _, TEAL = PALETTE
+_PANEL_GAP_PX = 42
+_AXIS = {
+    "automargin": True,
+    "gridcolor": "#e9edf1",
+    "zerolinecolor": "#c5ccd4",
+    "tickmode": "auto",
+    "ticklabelstandoff": 6,
+}
 
 
 def bucket_starts(length: int, buckets: int) -> Integers:
@@ -66,16 +67,15 @@ def band(x: Sequence[Any], low: Floats, high: Floats, colour: str) -> list[Trace
 
 
 class Panels:
-    """Charts stacked over one x axis, so that they zoom together."""
+    """Charts stacked over one time axis, so that they zoom together."""
 
-    def __init__(self, **x_axis: Any) -> None:
-        self._x_axis = x_axis
+    def __init__(self) -> None:
         self._panels: list[tuple[str, int, str]] = []
         self._axes: dict[str, dict[str, Any]] = {}
         self._traces: list[Trace] = []
 
     def add(self, title: str, height_px: int, tick_format: str, traces: Sequence[Trace]) -> None:
-        self._panels.append((title, height_px, self._plot(traces, tick_format, gridcolor=GRID)))
+        self._panels.append((title, height_px, self._plot(traces, tick_format)))
 
     def overlay(self, tick_format: str, traces: Sequence[Trace]) -> None:
         """Draw over the last panel, against a scale on its right."""
@@ -85,14 +85,12 @@ class Panels:
     def _plot(self, traces: Sequence[Trace], tick_format: str, **axis: Any) -> str:
         number = str(len(self._axes) + 1) if self._axes else ""
         hover_format = ".2%" if tick_format.endswith("%") else ",.2~f"
-        shared = {"tickformat": tick_format, "hoverformat": hover_format, "automargin": True}
-        self._axes[f"yaxis{number}"] = (
-            shared | {"zerolinecolor": "#c5ccd4", "tickmode": "auto"} | axis
-        )
+        formats = {"tickformat": tick_format, "hoverformat": hover_format}
+        self._axes[f"yaxis{number}"] = _AXIS | formats | axis
         self._traces += [trace | {"yaxis": f"y{number}"} for trace in traces]
         return number
 
-    def figure(self, shapes: Sequence[dict[str, Any]] = ()) -> Figure:
+    def figure(self) -> Figure:
         total_px = sum(height + _PANEL_GAP_PX for _, height, _ in self._panels)
         top_px, titles = total_px, []
         for title, height_px, number in self._panels:
@@ -102,20 +100,19 @@ class Panels:
             titles.append(_title(title, domain[1]))
             top_px -= height_px
         layout = {
-            "height": total_px + 90,
-            "margin": {"l": 56, "r": 56, "t": 10, "b": 80},
+            "height": total_px + 70,
+            "margin": {"l": 56, "r": 24, "t": 24, "b": 30},
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
             "hovermode": "x unified",
             "legend": {
                 "orientation": "h",
                 "x": 0,
-                "y": 0,
-                "yref": "container",
+                "y": 1,
                 "yanchor": "bottom",
+                "traceorder": "normal",
             },
-            "xaxis": {"anchor": f"y{self._panels[-1][2]}", "gridcolor": GRID} | self._x_axis,
+            "xaxis": _AXIS | {"type": "date", "anchor": f"y{self._panels[-1][2]}"},
             "annotations": titles,
-            "shapes": list(shapes),
         }
         return {"data": self._traces, "layout": layout | self._axes}
 

@@ -50,7 +50,7 @@ class _Plot:
         curve, market = self.track.curve, self.track.buy_and_hold
         halts = [event for event in events if is_halt(event)]
         models = [event for event in events if event.kind == EventKind.MODEL_PROMOTED]
-        panels = charts.Panels(type="date")
+        panels = charts.Panels()
         equity = [
             charts.line("Buy and hold", *self._thinned(market.equity), charts.MARKET, width=1.2),
             charts.line("Strategy", *self._thinned(curve.equity), charts.BLUE, width=2),
@@ -59,15 +59,19 @@ class _Plot:
         ]
         panels.add("Equity", 300, ",.7~r", equity)
         panels.add("Drawdown", 120, ".2~%", self._drawdowns())
+        share = "as a share of equity" + (" (mean and range)" if self._crowded else "")
         if book is None:
-            panels.add("Gross position, as a share of equity", 150, ".2~%", self._exposure())
+            panels.add(f"Gross position {share}", 150, ".2~%", self._exposure())
         else:
-            title = "Position as a share of equity, and price (right)"
-            panels.add(title, 170, ".2~%", self._exposure())
+            panels.add(f"Position {share}, over price", 170, ".2~%", self._exposure())
             price = charts.line("Price", *self._thinned(book.close), charts.INK, width=1)
             panels.overlay(",.8~r", [price])
         panels.add("Costs so far: fees and slippage", 90, ",.7~r", [self._costs()])
         return panels.figure()
+
+    @property
+    def _crowded(self) -> bool:
+        return len(self.track.time_ms) > self.buckets
 
     def _labels(self, time_ms: Integers) -> list[str]:
         form = "%Y-%m-%d" if self.clock.interval_ms >= DAY_MS else "%Y-%m-%d %H:%M:%S"
@@ -81,7 +85,7 @@ class _Plot:
         market = self._thinned(-self.track.buy_and_hold.drawdowns())
         return [
             charts.line("Buy and hold", *market, charts.MARKET, width=1) | {"showlegend": False},
-            charts.area("Strategy", *self._thinned(-self.track.curve.drawdowns()), charts.RED),
+            charts.area("Strategy", *self._thinned(-self.track.curve.drawdowns()), charts.BLUE),
         ]
 
     def _exposure(self) -> list[Trace]:
@@ -89,7 +93,7 @@ class _Plot:
         exposure = self.track.exposure()
         starts = charts.bucket_starts(len(exposure), self.buckets)
         times = self._labels(self.track.time_ms[starts])
-        if len(starts) == len(exposure):
+        if not self._crowded:
             return [charts.area("Position", times, exposure, charts.BLUE, shape="vh")]
         low, high, total = (
             op.reduceat(exposure, starts) for op in (np.minimum, np.maximum, np.add)

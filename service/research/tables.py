@@ -30,7 +30,7 @@ def title(summary: Summary) -> str:
 def period(summary: Summary) -> str:
     if not summary["bars"]:
         return "no bars yet"
-    bars = count(summary["bars"], f"{summary['interval']} bar")
+    bars = f"{count(summary['bars'], 'bar')} of {summary['interval']}"
     return f"{summary['first_time'][:10]} to {summary['last_time'][:10]}, {bars}"
 
 
@@ -46,7 +46,7 @@ def figures(summary: Summary) -> Table:
             ("Maximum drawdown", "max_drawdown", percent),
         )
     ]
-    return Table(["", "Strategy", "Buy and hold"], rows)
+    return Table(["Result", "Strategy", "Buy and hold"], rows)
 
 
 def activity(summary: Summary) -> Table:

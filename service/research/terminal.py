@@ -20,9 +20,10 @@ def print_summary(summary: Summary) -> None:
     console.print(Text.assemble((tables.title(summary), "bold"), f"  {tables.period(summary)}\n"))
     print_verdict(console, summary["verdict"])
     _print_lines(console, tables.halts(summary), "red")
-    console.print(Columns([draw(tables.figures(summary)), draw(tables.activity(summary))]))
+    console.line()
+    print_tables(console, tables.figures(summary), tables.activity(summary))
     if "books" in summary:
-        console.print(draw(tables.books(summary)))
+        print_tables(console, tables.books(summary))
     _print_lines(console, summary["notices"], "yellow")
     _print_lines(console, tables.assumptions(summary), "dim")
 
@@ -32,8 +33,13 @@ def print_verdict(console: Console, verdict: Summary) -> None:
     _print_lines(console, (f"  {reason}" for reason in verdict["reasons"]))
 
 
-def draw(table: tables.Table) -> Table:
-    drawn = Table(box=box.SIMPLE_HEAD)
+def print_tables(console: Console, *side_by_side: tables.Table) -> None:
+    console.print(Columns(map(_draw, side_by_side), padding=(1, 3)))
+    console.line()
+
+
+def _draw(table: tables.Table) -> Table:
+    drawn = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for column, label in enumerate(table.header):
         drawn.add_column(Text(label), justify="right" if column else "left", overflow="fold")
     for row in table.rows:
