@@ -1,0 +1,215 @@
+"""A ccxt client that fails loudly, leaks no secret, and keeps the exchange's time and limits.
+
+Left alone, ccxt reads an HTML page or an HTTP 524 as an empty account, and puts signed addresses
+in its exceptions.
+"""
+
+import asyncio
+import difflib
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import ccxt
+import ccxt.async_support
+import ccxt.pro
+
+from adapters.crypto.clock import VenueClock, monotonic_ms
+from adapters.crypto.config import CcxtConfig
+from adapters.crypto.dialects.public import PublicDialect
+from adapters.crypto.limiter import Limiter, Priority
+from adapters.crypto.sharing import SharedRequest, Tasks
+from adapters.crypto.transport import ReplyError, open_session, rebase, scrub
+from adapters.errors import InputError, VenueError
+
+Answer = TypeVar("Answer")
+
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_LONGEST_PAUSE_S = 60
+_priority = ContextVar("priority", default=Priority.ROUTINE)
+# ccxt logs each request's headers, and so the key, at debug level.
+_SILENT = logging.Logger("ccxt", logging.CRITICAL + 1)
+
+
+class Client:
+    def __init__(self, config: CcxtConfig, dialect_type: type[PublicDialect]) -> None:
+        self.config = config
+        self.clock = VenueClock()
+        self.tasks = Tasks()
+        self.reconnects = 0
+        self.exchange = self._build_exchange()
+        self.dialect = dialect_type(self.exchange, self.clock, config)
+        self._choose_hosts()
+        self._limiter = Limiter()
+        self._clock_reading = SharedRequest(self.tasks, lambda _: self._read_clock())
+        self._is_lost = False
+        self._pause_s = 0.5
+
+    async def connect(self) -> None:
+        if self.exchange.session is None:
+            self.exchange.session = open_session(self.config.base_url, self.exchange.cafile)
+        await self.call("list its markets", self.exchange.load_markets)
+        await self.set_clock()
+
+    async def close(self) -> None:
+        session = self.exchange.session
+        await self.tasks.close()
+        await self.exchange.close()
+        if session is not None:
+            await session.close()
+
+    async def set_clock(self) -> None:
+        await self._clock_reading.fresh("")
+
+    async def call(
+        self,
+        purpose: str,
+        work: Callable[[], Awaitable[Answer]],
+        priority: Priority = Priority.ROUTINE,
+    ) -> Answer:
+        """Run requests and the reading of their replies. Any failure becomes a `VenueError`."""
+        token = _priority.set(priority)
+        try:
+            return await work()
+        except VenueError as error:
+            failure = error
+        except ccxt.BaseError as error:
+            failure = VenueError(self._scrub(str(error)))
+        except _MALFORMED as error:
+            failure = VenueError(f"its reply is malformed ({self._scrub(repr(error))})")
+        finally:
+            _priority.reset(token)
+        failure.args = (f"{self.config.exchange} did not {purpose}: {failure}",)
+        failure.__context__ = None
+        raise failure
+
+    def _build_exchange(self) -> Any:
+        name, client = self.config.exchange, self
+        if name not in ccxt.async_support.exchanges:
+            close = difflib.get_close_matches(name.lower(), ccxt.async_support.exchanges, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else "Use an id such as 'binanceusdm'."
+            raise InputError(f"ccxt knows no exchange {name!r}. {hint}")
+        base: Any = getattr(ccxt.pro if name in ccxt.pro.exchanges else ccxt.async_support, name)
+
+        class Guarded(base):  # type: ignore[misc]
+            def nonce(self) -> int:
+                return client.clock.now_ms() - client.dialect.stamp_lag_ms
+
+            async def throttle(self, cost: float) -> None:
+                """`fetch2` has already waited, in a limiter that knows priorities."""
+
+            async def fetch2(self, *request: Any, **named: Any) -> Any:
+                send = super().fetch2
+                return await client._send(lambda: send(*request, **named), *request, **named)
+
+            def handle_errors(self, *reply: Any) -> None:
+                client._check_reply(super().handle_errors, reply)
+
+        return Guarded(self._exchange_settings())
+
+    def _exchange_settings(self) -> dict[str, Any]:
+        config = self.config
+        keys = {"apiKey": config.api_key, "secret": config.secret, "password": config.password}
+        return {name: key for name, key in keys.items() if key} | {
+            "session": None,
+            "logger": _SILENT,
+            "timeout": round(config.timeout_s * 1000),
+            "timeout_on_exit": 0,
+            "options": {
+                "recvWindow": round(config.receive_window_s * 1000),
+                "maxRetriesOnFailure": 0,  # a retry would send an order twice
+                "OHLCVLimit": 10,
+            },
+        }
+
+    def _choose_hosts(self) -> None:
+        if self.config.demo:
+            try:
+                self.dialect.use_demo()
+            except ccxt.NotSupported:
+                name = self.config.exchange
+                raise InputError(f"{name} has no demo service. Set demo = false.") from None
+        if self.config.base_url:  # last, because the demo switch swaps the table
+            self.exchange.urls["api"] = rebase(self.exchange.urls["api"], self.config.base_url)
+
+    async def _read_clock(self) -> None:
+        await self.call("tell the time", self._ask_time, Priority.ORDER)
+
+    async def _ask_time(self) -> None:
+        if not self.exchange.has.get("fetchTime"):
+            return
+        asked_ms = monotonic_ms()
+        self.clock.set(int(await self.exchange.fetch_time()), monotonic_ms() - asked_ms)
+
+    async def _send(
+        self,
+        send: Callable[[], Awaitable[Any]],
+        path: str,
+        api: Any = "public",
+        method: str = "GET",
+        params: Any = None,
+        config: Any = None,
+    ) -> Any:
+        cost = self.exchange.calculate_rate_limiter_cost(api, method, path, params, config or {})
+        charges = self.dialect.charges(method, path, params, cost)
+        await self._limiter.acquire(charges, _priority.get())
+        try:
+            return await self._send_once(send)
+        except ReplyError as error:
+            if not (issubclass(error.kind, ccxt.InvalidNonce) and self.config.secrets):
+                raise
+            await self._ask_time()
+            if method != "GET":
+                raise
+        await self._limiter.acquire(charges, _priority.get())
+        return await self._send_once(send)
+
+    async def _send_once(self, send: Callable[[], Awaitable[Any]]) -> Any:
+        try:
+            async with asyncio.timeout(self.config.timeout_s):
+                answer = await send()
+        except (ccxt.BaseError, OSError) as error:
+            cause = error.__cause__ or error
+            timed_out = isinstance(cause, TimeoutError)
+            reason = f"within {self.config.timeout_s:g} s" if timed_out else type(cause).__name__
+        else:
+            self.reconnects += self._is_lost
+            self._is_lost, self._pause_s = False, 0.5
+            return answer
+        self._is_lost = True
+        raise VenueError(f"no answer came {reason if timed_out else f'({reason})'}")
+
+    def _check_reply(self, classify: Callable[..., Any], reply: tuple[Any, ...]) -> None:
+        status, _, _, _, headers, _, body, *_ = reply
+        headers = {name.lower(): value for name, value in headers.items()}
+        kind: type[Exception] | None = None
+        try:
+            classify(*reply)
+        except (ccxt.BaseError, *_MALFORMED) as error:
+            kind = type(error)
+        if kind is None and 200 <= status < 300 and body is not None:
+            self._take_date(headers)
+            return
+        kind = kind or ccxt.BadResponse
+        if status in (418, 429) or issubclass(kind, ccxt.DDoSProtection | ccxt.RateLimitExceeded):
+            self._back_off(headers.get("retry-after", ""))
+        if not isinstance(body, dict):
+            raise ReplyError(f"HTTP {status}, with no answer in it", None, kind)
+        code, message = self.dialect.complaint(body)
+        text = f"HTTP {status}, " + self._scrub(f"code {code}: {message}" if code else message)
+        raise ReplyError(text, code if status < 500 else None, kind)
+
+    def _take_date(self, headers: Mapping[str, str]) -> None:
+        """Keep time by the Date header where the exchange has no clock to ask."""
+        if "date" in headers and not self.exchange.has.get("fetchTime"):
+            venue_ms = round(parsedate_to_datetime(headers["date"]).timestamp() * 1000)
+            self.clock.set(venue_ms, 1000 + self.exchange.timeout)
+
+    def _back_off(self, retry_after: str) -> None:
+        self._limiter.pause(int(retry_after) if retry_after.isdecimal() else self._pause_s)
+        self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+
+    def _scrub(self, text: str) -> str:
+        return scrub(text, self.config.secrets)

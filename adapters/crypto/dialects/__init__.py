@@ -1,0 +1,1 @@
+"""What differs between exchanges: rate limits, error codes, and where each fact is found."""

@@ -1,0 +1,81 @@
+"""Market data from any exchange, through ccxt's unified calls."""
+
+import asyncio
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from adapters.crypto.clock import VenueClock
+from adapters.crypto.config import CcxtConfig
+from adapters.crypto.limiter import Charges, Limit
+
+Json = Any  # a part of a reply, or one of ccxt's structures
+Market = dict[str, Json]
+
+
+class Prices(NamedTuple):
+    """As the exchange wrote them. Only the market that is asked for gets parsed and checked."""
+
+    bid: Json
+    ask: Json
+    mark: Json = None
+    time_ms: Json = None
+
+
+def number(value: Json) -> Decimal:
+    exact = Decimal(str(value))
+    if not exact.is_finite():
+        raise ValueError(f"{value} is not a number")
+    return exact
+
+
+def positive(value: Json) -> Decimal | None:
+    """Read a price or size that an exchange leaves empty, or at zero, when there is none."""
+    return (number(value) or None) if value else None
+
+
+def rows(value: Json) -> list[Json]:
+    """Insist on a list: anything else, looped over, could pass for an empty account."""
+    if not isinstance(value, list):
+        raise TypeError("a list was expected")
+    return value
+
+
+class PublicDialect:
+    stamp_lag_ms = 0  # how far signed requests are backdated
+
+    def __init__(self, exchange: Any, clock: VenueClock, config: CcxtConfig) -> None:
+        self.exchange, self.clock, self.config = exchange, clock, config
+        exchange.has["fetchCurrencies"] = False  # often a private call, and nothing here needs it
+
+    def use_demo(self) -> None:
+        self.exchange.set_sandbox_mode(True)
+
+    def charges(self, method: str, path: str, params: Json, ccxt_cost: float) -> Charges:
+        """Return what a request takes from each of the exchange's limits."""
+        return [(Limit("all", 10, self.exchange.rateLimit / 100), ccxt_cost)]
+
+    def complaint(self, body: Json) -> tuple[str | None, str]:
+        """Return the code and the message of an error reply."""
+        return None, str(body)
+
+    def page_size(self, market: Market) -> int:
+        features = self.exchange.features or {}
+        kind = (
+            features.get("spot") if market["spot"] else (features.get("swap") or {}).get("linear")
+        )
+        return min(((kind or {}).get("fetchOHLCV") or {}).get("limit") or 100, 1000)
+
+    async def prices(self, markets: list[Market]) -> dict[str, Prices]:
+        """Return prices by market id, for at least these markets, which are all of one type."""
+        symbols = [market["symbol"] for market in markets]
+        if len(symbols) > 1 and self.exchange.has.get("fetchTickers"):
+            tickers = (await self.exchange.fetch_tickers(symbols)).values()
+        else:
+            tickers = await asyncio.gather(*map(self.exchange.fetch_ticker, symbols))
+        return {self.exchange.market_id(t["symbol"]): _ticker_prices(t) for t in tickers}
+
+
+def _ticker_prices(ticker: Json) -> Prices:
+    # Some tickers carry no book. Their stamp is the last trade's, which says nothing of staleness.
+    bid, ask = ticker["bid"] or ticker["last"], ticker["ask"] or ticker["last"]
+    return Prices(bid, ask, ticker.get("markPrice"))

@@ -1,0 +1,60 @@
+"""Present prices, fetched once for all the books that want them."""
+
+from decimal import Decimal
+
+from adapters.crypto.client import Client
+from adapters.crypto.dialects.public import Market, Prices, positive
+from adapters.crypto.sharing import SharedRequest
+from adapters.errors import VenueError
+from adapters.market import Quote
+
+# Past this many markets, one request covers them all and its answer serves for a moment.
+FEW_MARKETS = 4
+REUSE_S = 1.0
+_STALE_MS = 30_000
+
+
+class Quotes:
+    """The prices of one type of market: spot, or perpetuals."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._markets: dict[str, Market] = {}
+        self._one_by_one: dict[str, SharedRequest[dict[str, Prices]]] = {}
+        self._all = SharedRequest(client.tasks, lambda _: self._fetch(set(self._markets)))
+
+    def add(self, market: Market) -> None:
+        if market["id"] not in self._markets:
+            self._markets[market["id"]] = market
+            self._one_by_one[market["id"]] = SharedRequest(self._client.tasks, self._fetch)
+
+    async def get(self, market: Market) -> Quote:
+        self.add(market)
+        return await self._client.call(f"quote {market['symbol']}", lambda: self._get(market["id"]))
+
+    async def _get(self, name: str) -> Quote:
+        found: dict[str, Prices] = {}
+        if len(self._markets) > FEW_MARKETS:
+            found = await self._all.recent(name, REUSE_S)
+        if name not in found:
+            found = await self._one_by_one[name].fresh(name)
+        return _check(found[name], self._client.clock.now_ms())
+
+    async def _fetch(self, names: set[str]) -> dict[str, Prices]:
+        markets = [self._markets[name] for name in names]
+        return await self._client.call("send prices", lambda: self._client.dialect.prices(markets))
+
+
+def _check(prices: Prices, now_ms: int) -> Quote:
+    if prices.time_ms and (age_ms := now_ms - int(prices.time_ms)) > _STALE_MS:
+        raise VenueError(f"its prices are {age_ms // 1000} s old")
+    bid, ask, mark = map(positive, prices[:3])
+    if mark is None and bid and ask:
+        mark = (bid + ask) / 2
+    if (
+        mark is None
+        or min(mark, bid or mark, ask or mark) < Decimal(0)
+        or (bid and ask and bid > ask)
+    ):
+        raise VenueError(f"its prices make no sense (bid {bid}, ask {ask}, mark {mark})")
+    return Quote(mark, bid, ask)

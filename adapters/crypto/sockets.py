@@ -1,0 +1,72 @@
+"""Bars pushed over an exchange's websocket. All books share ccxt's connections."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import ccxt
+
+from adapters.bars import Bar
+from adapters.crypto.candles import Candles, read_bar
+from adapters.crypto.client import Client
+from adapters.errors import VenueError
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 60
+_LONGEST_SILENCE_S = 60
+
+
+class Sockets:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.reconnects = 0
+        self._is_lost = False
+        self._heard_s = time.monotonic()
+
+    async def follow(self, symbol: str, candles: Candles, deliver: Callable[[Bar], None]) -> None:
+        """Deliver each bar that closes while connected, for ever, if the exchange can push."""
+        pause_s = _FIRST_PAUSE_S
+        while self._client.exchange.has.get("watchOHLCV"):
+            began_s = time.monotonic()
+            try:
+                await self._client.call("stream", lambda: self._listen(symbol, candles, deliver))
+            except VenueError:
+                self._is_lost = True
+            if time.monotonic() - began_s > _LONGEST_PAUSE_S:
+                pause_s = _FIRST_PAUSE_S
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def doubt(self, interval_ms: int) -> None:
+        """A bar had to be polled. If the sockets have been silent as well, dial them again."""
+        if time.monotonic() - self._heard_s > min(3 * interval_ms / 1000, _LONGEST_SILENCE_S):
+            self._heard_s = time.monotonic()
+            for connection in list((self._client.exchange.clients or {}).values()):
+                connection.on_error(ccxt.RequestTimeout("the stream is silent"))
+
+    async def _listen(self, symbol: str, candles: Candles, deliver: Callable[[Bar], None]) -> None:
+        """A candle is final once the next follows it on the same connection.
+
+        ccxt drops the exchanges' own flag for that, and keeps half-formed candles across a break.
+        """
+        exchange, clock, interval_ms = (
+            self._client.exchange,
+            self._client.clock,
+            candles.interval_ms,
+        )
+        exchange.ohlcvs.get(symbol, {}).pop(candles.timeframe, None)
+        forming: Bar | None = None
+        while True:
+            for row in await exchange.watch_ohlcv(symbol, candles.timeframe):
+                bar, now_ms = read_bar(row), clock.now_ms()
+                if bar is None or not -candles.margin_ms <= now_ms - bar.time_ms < 2 * interval_ms:
+                    forming = None
+                    continue
+                self._hear()
+                if forming and bar.time_ms == forming.time_ms + interval_ms:
+                    deliver(forming)
+                if forming is None or bar.time_ms >= forming.time_ms:
+                    forming = bar
+
+    def _hear(self) -> None:
+        self.reconnects += self._is_lost
+        self._is_lost, self._heard_s = False, time.monotonic()
