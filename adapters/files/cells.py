@@ -52,5 +52,7 @@ def holds_value(cell: str) -> bool:
 
 def is_data(cells: list[str]) -> bool:
     """Return whether a row has a number, beside another number or a stamp."""
+    if list(filter(None, cells))[:4] == ["0", "1", "2", "3"]:  # pandas' names for unnamed columns
+        return False
     values = (cell for cell in cells if holds_value(cell))
     return any(map(is_number, cells)) and bool(next(values, "") and next(values, ""))

@@ -3,11 +3,14 @@
 import re
 from itertools import permutations
 
+import polars as pl
+
 from adapters.errors import InputError
 from adapters.files.cells import is_clock, is_number, is_serial, is_stamp, plain_number
 from adapters.files.findings import listed, quoted
 from adapters.files.layout import Column
-from adapters.files.names import AFFIXED, EXACT, meaning, names_another_figure, words
+from adapters.files.names import AFFIXED, meaning, names_another_figure, words
+from adapters.files.numbers import proven_mark, read_numbers, tidy
 from adapters.files.options import ReadOptions
 
 PRICES = ("open", "high", "low", "close")
@@ -28,8 +31,9 @@ def assign_roles(name: str, columns: list[Column], options: ReadOptions) -> Role
     if "close" not in roles:
         close = _close(name, free, options.select)
         roles = ({"close": close} if close else _by_position(name, free)) | roles
+    free = _free(free, roles)
     for role in ROLES[2:]:
-        if role not in roles and (found := _companion(role, roles["close"], _free(free, roles))):
+        if role not in roles and (found := _companion(role, roles["close"], free)):
             roles[role] = found
     return {role: roles[role] for role in ROLES if role in roles and stated.get(role, True)}
 
@@ -80,14 +84,15 @@ def _named(columns: list[Column], *roles: str) -> list[Column]:
 def _time(name: str, columns: list[Column]) -> Column:
     named = [column for column in _named(columns, "time", "end") if not column.mostly(is_clock)]
     stamps = [column for column in named if column.mostly(is_stamp)]
+    stamps = [each for each in stamps if not each.mostly(_is_numeric_clock)] or stamps
     if stamps:  # of a date and a full stamp, the stamp tells more rows apart
         most = max(len(set(column.sample)) for column in stamps)
         return next(column for column in stamps if len(set(column.sample)) >= 0.9 * most)
-    texts = [each for each in columns if not each.mostly(lambda cell: bool(plain_number(cell)))]
+    texts = [each for each in columns if each.mostly(_is_written_date)]
     unnamed = [each for each in columns[:3] if not each.meaning or each.position == 0]
     candidates = (
         *(column for column in named if column.mostly(is_serial)),
-        *(column for column in texts if column.mostly(is_stamp) and not column.mostly(is_clock)),
+        *(column for column in texts if not column.mostly(is_clock)),
         *named,
         *(column for column in unnamed if column.mostly(is_stamp)),
     )
@@ -95,7 +100,7 @@ def _time(name: str, columns: list[Column]) -> Column:
         raise InputError(
             f"{name}: none of {_labels(columns)} holds dates. Name it with --columns time=NAME."
         )
-    return min(candidates[:1] if named else candidates, key=lambda column: column.position)
+    return candidates[0]
 
 
 def _clock(time: Column, columns: list[Column]) -> Column | None:
@@ -105,7 +110,7 @@ def _clock(time: Column, columns: list[Column]) -> Column | None:
     named = [each for each in _named(columns, "time", "end") if each.sample]
     numeric = [each for each in named if each.mostly(_is_numeric_clock)]
     after = [each for each in columns if each.position == time.position + 1 and not each.names]
-    padded = [each for each in after if _is_padded_clock(each.sample)]
+    padded = [each for each in after if _holds_bare_clocks(each, time)]
     written = [each for each in (*named, *columns) if each.mostly(is_clock)]
     return next(iter((*written, *numeric, *padded)), None)
 
@@ -118,12 +123,13 @@ def _is_numeric_clock(cell: str) -> bool:
     )
 
 
-def _is_padded_clock(cells: list[str]) -> bool:
-    """Without a header, only whole minutes in six digits, or a leading zero, tell a time."""
+def _holds_bare_clocks(column: Column, dates: Column) -> bool:
+    """Without a header, 931 is a time of day only where the dates repeat."""
+    repeat = len(set(dates.sample)) < 0.75 * len(dates.sample)
     pattern = (
-        r"[0-2]\d[0-5]\d(00)?" if any(re.match(r"0\d", c) for c in cells) else r"[12]?\d[0-5]\d00"
+        r"[0-2]?\d?[0-5]?\d(00)?|[0-2]?\d[0-5]\d[0-5]\d" if repeat else r"0\d{5}|[12]\d[0-5]\d00"
     )
-    return bool(cells) and all(re.fullmatch(pattern, cell) for cell in cells)
+    return bool(column.sample) and all(re.fullmatch(pattern, cell) for cell in column.sample)
 
 
 def _close(name: str, columns: list[Column], select: str | None) -> Column | None:
@@ -147,24 +153,27 @@ def _is_written_date(cell: str) -> bool:
 
 
 def _is_called(column: Column, instrument: str) -> bool:
-    affix = list(column.meaning.affix) if column.meaning else []
-    return words(instrument) in (affix, *map(words, column.names[1:]))
+    return words(instrument) in (list(column.affix), *map(words, column.names[1:]))
 
 
 def _companion(role: str, close: Column, columns: list[Column]) -> Column | None:
     """Return the role's column for the same instrument as the close."""
-    affix = close.meaning.affix if close.meaning else ()
-    named = [each for each in _named(columns, role) if each.sample]
-    kin = [each for each in named if each.meaning and each.meaning.affix == affix]
+    free = [each for each in columns if each.sample]
+    named = _named(free, role)
     if role == "symbol" and not named:
-        return next((each for each in columns if not each.names and each.mostly(_is_word)), None)
-    if role in PRICES:
-        named = [each for each in named if each.meaning and each.meaning.grade == EXACT]
-    kin = kin or named
-    kin.sort(key=lambda each: all(plain_number(cell) == 0 for cell in each.sample))
-    return next(
-        (each for each in kin if each.names[1:] == close.names[1:]), kin[0] if kin else None
-    )
+        return next((each for each in free if not each.names and each.mostly(_is_word)), None)
+    kin = [each for each in named if each.affix == close.affix]
+    if not kin and role in PRICES:  # "24h High" goes with "24h Open", but "Band High" with nothing
+        affixes = {each.affix for each in _named(columns, "open")}
+        kin = [each for each in named if not each.affix or affixes == {each.affix}]
+    elif not kin:
+        kin = named
+
+    def unfitness(each: Column) -> tuple[bool, bool]:
+        all_zero = all(plain_number(cell) == 0 for cell in each.sample)
+        return each.names[1:] != close.names[1:], all_zero
+
+    return min(kin, key=unfitness, default=None)
 
 
 def _is_word(cell: str) -> bool:
@@ -195,18 +204,13 @@ def _as_bars(columns: list[Column]) -> Roles | None:
     """Find the high and the low among four columns. Of the others, the open is taken as first."""
     if len(columns) < 4:
         return None
-    for order in permutations(columns[:4]):
-        opens, highs, lows, closes = (_sizes(column.sample) for column in order)
-        bars = list(zip(opens, highs, lows, closes, strict=False))
+    cells = [tidy(pl.Series(column.sample, dtype=pl.String)) for column in columns[:4]]
+    mark = proven_mark(cells) or "."
+    numbers = [read_numbers(each, mark).fill_null(0).to_list() for each in cells]
+    for order in permutations(range(4)):
+        bars = zip(*(numbers[index] for index in order), strict=False)
         sound = [h / 3 <= low <= min(o, c) and max(o, c) <= h for o, h, low, c in bars]
-        if order[0].position < order[3].position and sum(sound) >= 0.9 * len(sound):
-            volume = columns[4:]
-            return dict(zip((*PRICES, "volume"), (*order, *volume), strict=False))
+        if order[0] < order[3] and sum(sound) >= 0.9 * len(sound):
+            chosen = [*(columns[index] for index in order), *columns[4:]]
+            return dict(zip((*PRICES, "volume"), chosen, strict=False))
     return None
-
-
-def _sizes(cells: list[str]) -> list[float]:
-    """Read numbers roughly: well enough to compare neighbours, whatever their decimal mark."""
-    commas = sum(bool(re.search(r",(\d{1,2}|\d{4,})$|\.\d{3},", cell)) for cell in cells)
-    digits = (re.sub(r"[^\deE,+-]" if commas else r"[^\deE.+-]", "", cell) for cell in cells)
-    return [plain_number(cell) or 0 for cell in digits]

@@ -13,7 +13,8 @@ YEARS = range(1800, 2200)
 # Splits a stamp before its time of day. It suits both Python's engine and polars'.
 DATE_AND_CLOCK = (
     r"^(.*?)[\sT_,;-]*((?:[上下]午\s*)?\d{1,2}(?:[:：时時]\d{1,2}|-[AaPp][Mm]).*)$"
-    r"|^(.{6,10}\d)[\sT_-]+(\d{6}\D.*|\d{6}|\d{2}\.\d{2}\.\d{2})$|^(\d{8}|\d{4}\D\d\d\D\d\d)[\sT_-]+(\d{4})$"
+    r"|^(.{5,}\d)[\sT_-]+(\d{6}\D.*|\d{6}|\d{2}\.\d{2}\.\d{2})$"
+    r"|^(\d{8}|\d{4}\D\d\d\D\d\d)[\sT_-]+(\d{4})$"
 )
 
 _MONTH_NAMES = (
@@ -34,7 +35,8 @@ _IDLE = re.compile(
 _CLOCK = re.compile(
     r"(?P<half>[上下]午)?\s*(?P<hour>\d{1,2}?)"
     r"(?:[:.时時]?(?P<minute>\d\d)(?:[:.分]?(?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?[分秒]?"
-    r"|(?=-[ap]m))(?![\d:.])[\s-]*?(?:(?P<meridiem>[ap])\.?m\b\.?)?\s*(?P<zone>[a-z+(-].*)?",
+    r"|(?=-[ap]m))(?![\d:.])(?:[\s-]*(?P<meridiem>[ap])\.?m\b\.?| uhr)?"
+    r"\s*(?P<zone>[a-z+(-].*)?",
     re.IGNORECASE,
 )
 _OFFSET = re.compile(r"(?:utc|gmt)?\s*([+-])([01]?\d):?([0-5]\d)?(?:\s*[\[(a-z].*)?", re.IGNORECASE)
@@ -108,6 +110,12 @@ def read_clock(text: str) -> Clock | None:
     time_ms = (hour * 60 + minute) * MINUTE_MS + second * 1000
     time_ms += int((match["fraction"] or "").ljust(3, "0")[:3])
     return _with_zone(time_ms, match["zone"])
+
+
+def offset_in(name: str) -> int | None:
+    """Return the offset that a column's name, such as "Time (UTC+8)", states."""
+    match = re.search(r"(?i)(?<![a-z])(utc|gmt)(?![a-z])(\s*[+-][\d:]+)?", name)
+    return _with_zone(0, match[0]).offset_ms if match else None
 
 
 def _with_zone(time_ms: int, zone: str | None) -> Clock:

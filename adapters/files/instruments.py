@@ -1,6 +1,7 @@
 """Files that hold several instruments, or the several contracts of one future."""
 
 import re
+from pathlib import PurePath
 
 import polars as pl
 
@@ -11,10 +12,18 @@ from adapters.files.findings import listed, quoted
 _CONTRACT = r"(?i)(?:^|[^a-z]){}(\d\d(?:0[1-9]|1[0-2]))(?:\D|$)"
 
 
-def contract_in(text: str, product: str) -> str | None:
+def _contract_in(text: str, product: str) -> str | None:
     """Return "IF2003" for spellings such as "CFFEX.if2003"."""
     match = re.search(_CONTRACT.format(re.escape(product)), text)
     return f"{product.upper()}{match[1]}" if match else None
+
+
+def symbol_of_file(name: str, product: str | None, select: str | None) -> str | None:
+    """Return the instrument that a file is named for, if it is one that was asked for."""
+    stem = PurePath(name).stem
+    if select and stem.casefold() == select.casefold():
+        return select
+    return _contract_in(stem, product) if product else None
 
 
 def by_instrument(
@@ -27,10 +36,14 @@ def by_instrument(
     priced = rows.filter(pl.col("close").is_not_null()) if rows["close"].has_nulls() else rows
     symbols = priced["symbol"].drop_nulls().unique(maintain_order=True).to_list()
     if select:
-        return {"": rows.filter(pl.col("symbol").is_in(_selected(symbols, select)))}
+        chosen = rows.filter(pl.col("symbol").is_in(_selected(symbols, select)))
+        checks.findings.drop("another instrument", len(rows) - len(chosen))
+        return {"": chosen}
     if len({symbol.casefold() for symbol in symbols}) <= 1:
         return {"": rows}
-    contracts = {each: name for each in symbols if product and (name := contract_in(each, product))}
+    contracts = {
+        each: name for each in symbols if product and (name := _contract_in(each, product))
+    }
     if not contracts:
         raise _several(priced, symbols, checks)
     named = rows.with_columns(pl.col("symbol").replace_strict(contracts, default=None))

@@ -24,6 +24,10 @@ class Column:
     def meaning(self) -> Meaning | None:
         return meaning(self.names[0]) if self.names else None
 
+    @property
+    def affix(self) -> tuple[str, ...]:
+        return self.meaning.affix if self.meaning else ()
+
     def mostly(self, test: Callable[[str], bool]) -> bool:
         cells = self.sample[:25]
         return sum(map(test, cells)) * 2 > len(cells)
@@ -86,7 +90,8 @@ def _start(rows: list[Row], header: int | None) -> int:
         return start
     # Files that were joined end to end may have their first header only further down.
     shape = list(map(holds_value, rows[start].cells))
-    return next(i for i, row in enumerate(rows) if list(map(holds_value, row.cells)) == shape)
+    alike = (i for i, row in enumerate(rows) if list(map(holds_value, row.cells)) == shape)
+    return next(i for i in alike if is_data(rows[i].cells))
 
 
 def _stack(rows: list[Row], header: int, start: int, width: int) -> list[list[str]]:

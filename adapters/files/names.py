@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 EXACT, AFFIXED, FALLBACK = range(3)
 _AFFIXABLE = ("open", "high", "low", "close", "volume", "time")
-_BRACKETS = re.compile(r"[(\[].*?[)\]]")
+_ASIDES = re.compile(r"[(\[].*?[)\]]|^\d+[a-z]?\. |^(当?日|指数)(?=[开收最])")  # units, numbering
 
 
 class Meaning(NamedTuple):
@@ -21,7 +21,7 @@ class Meaning(NamedTuple):
 
 def words(name: str) -> list[str]:
     """Split at marks, at changes of script and inside camelCase, without case or accents."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.replace("%", " percent "))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200].replace("%", " percent "))
     letters = unicodedata.normalize("NFKD", spaced.casefold())
     plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
     return re.findall(r"[a-z]+|[0-9]+|[^\W\da-z_]+", plain)
@@ -47,11 +47,11 @@ def names_another_figure(name: str) -> bool:
 def meaning(name: str) -> Meaning | None:
     if exact := _MEANINGS.get("".join(words(name))):
         return exact
-    bare = words(_BRACKETS.sub(" ", unicodedata.normalize("NFKC", name)))
+    bare = words(_ASIDES.sub(" ", unicodedata.normalize("NFKC", name)))
     latin = [word for word in bare if word.isascii()]
-    spellings = (bare, [word for word in bare if word not in _IDLE])
+    spellings = [bare, [word for word in bare if word not in _IDLE]]
     if latin and len(latin) < len(bare):  # two languages in one cell
-        spellings += ([word for word in bare if not word.isascii()], latin)  # type: ignore[assignment]
+        spellings += [[word for word in bare if not word.isascii()], latin]
     found = next(filter(None, (_MEANINGS.get("".join(each)) for each in spellings)), None)
     if found and found.role in ("time", "end", "symbol"):
         return found

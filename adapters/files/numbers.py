@@ -58,10 +58,10 @@ def decimal_mark(
     mark, other = (".", ",") if "." in column[row] else (",", ".")
     if any(map(_crosses_a_thousand, prices)):
         return other
-    if mark == "." and separator in (",", ""):
-        return mark
     if proven := proven_mark(others):
         return proven
+    if mark == "." and separator in (",", ""):
+        return mark
     if any(map(_crosses_a_thousand, others)):
         return other
     if (mark == "." or separator == ";") and any(

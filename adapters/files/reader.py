@@ -1,7 +1,7 @@
 """A price file in, clean bars out."""
 
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ from adapters.files import timing
 from adapters.files.checks import Checks
 from adapters.files.columns import PRICES, Roles
 from adapters.files.findings import Findings, quoted
-from adapters.files.instruments import by_instrument, contract_in
+from adapters.files.instruments import by_instrument, symbol_of_file
 from adapters.files.labels import Labeller, dates_in, like_rows
 from adapters.files.options import ReadOptions
 from adapters.files.repairs import repaired
@@ -93,8 +93,8 @@ def _read_tables(
         table = open_table(source, options.sheet, findings)
         rows = read_rows(table, options, findings)
         frame = rows.frame.with_columns(table=pl.lit(len(frames), pl.UInt32))
-        if product and (contract := contract_in(PurePath(source.name).name, product)):
-            frame = frame.with_columns(pl.col("symbol").fill_null(contract))
+        if symbol := symbol_of_file(source.name, product, options.select):
+            frame = frame.with_columns(pl.col("symbol").fill_null(symbol))
         frames.append(frame)
         places.append(table.place_prefix)
         roles.append(rows.roles)

@@ -1,6 +1,5 @@
 """One table's cells as typed rows: `line`, the stamp's columns, the numbers and `symbol`."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +8,7 @@ import polars as pl
 from adapters.errors import InputError
 from adapters.files.cells import plain_number
 from adapters.files.columns import PRICES, Roles, assign_roles
+from adapters.files.dates import offset_in
 from adapters.files.findings import Findings, quoted
 from adapters.files.layout import Layout, find_layout
 from adapters.files.names import meaning
@@ -18,7 +18,6 @@ from adapters.files.stamps import StampReader
 from adapters.files.tables import Table
 
 NUMBERS = (*PRICES, "volume", "funding")
-_NAMES_UTC = r"(?i)(?<![a-z])(utc|gmt)(?![a-z]|\s*[+-]\s*\d)"
 _TOTALS = r"(?i)total|sum|average|gesamt|合计|小计|总计|合計|小計|總計"
 
 
@@ -47,8 +46,8 @@ class _Reading:
         clock = self._cells("clock") if "clock" in self.roles else None
         rows = StampReader(self.options, self._place).read(self._cells("time"), clock)
         rows = rows.with_columns(self._body["line"], symbol=self._symbols(), **self._numbers())
-        if not self.options.zone and re.search(_NAMES_UTC, self.roles["time"].label):
-            rows = rows.with_columns(pl.col("offset").fill_null(0))
+        if not self.options.zone and (offset_ms := offset_in(self.roles["time"].label)) is not None:
+            rows = rows.with_columns(pl.col("offset").fill_null(offset_ms))
         self._check_widths(rows)
         return self._with_stamps(rows) if rows["wall"].has_nulls() else rows
 

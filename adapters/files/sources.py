@@ -12,13 +12,13 @@ from adapters.errors import InputError
 from adapters.files.findings import Findings, quoted
 
 MAX_BYTES = 2 * 2**30
-_CHUNK_BYTES = 2**24
+_CHUNK_BYTES = 2**18
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".prn", ".gz", ".zip", ".xlsx", ".xls", ".ods"}
 _SUFFIXES |= {".parquet", ".pq", ".feather", ".arrow", ".ipc"}
 _MAX_NESTING = 2
-_DAMAGE = (EOFError, RuntimeError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (EOFError, RuntimeError, ValueError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
 
 
 class Source(NamedTuple):
@@ -101,9 +101,8 @@ def _unpack(
 
 
 def _gunzip(source: Source, allowance: _Allowance) -> Source:
-    # The stated size wraps at 4 GiB and covers only the last member, so measure before keeping.
+    # The size that gzip states wraps at 4 GiB and covers one member, so measure before keeping.
     with gzip.open(io.BytesIO(source.data)) as stream:
-        stream.read(1)
         while stream.read(_CHUNK_BYTES):
             allowance.check(source.name, stream.tell())
     return Source(source.name, gzip.decompress(source.data))

@@ -52,7 +52,7 @@ class StampReader:
             return common
         text = text.str.strip_chars(" \t'\"=\u00a0")
         numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-        if numbers.count() * 2 > (text != "").sum():
+        if numbers.count() * 2 > (text != "").sum() and not text.str.contains(r"^0\d{5}$").any():
             whole = text.cast(pl.Int64, strict=False)
             return self._from_numbers(whole if whole.count() == numbers.count() else numbers)
         return self._from_text(text)
@@ -159,13 +159,14 @@ def _are_midnights(numbers: pl.Series) -> bool:
 
 
 def _from_epochs(numbers: pl.Series, typical: float) -> pl.DataFrame:
-    # Each row has its own unit, since vendors change it within one history.
+    # Each row has its own unit, since vendors change it within one history. A small number is a
+    # date near 1970 only in a history that begins before this century.
     number, size = pl.first(), pl.first().abs()
     time_ms = (
         pl.when(size >= 1e16).then(number // 1_000_000)
         .when(size >= 1e13).then(number // 1000)
-        .when((size >= 1e10) | (size % DAY_MS == 0) & pl.lit(typical >= 1e10)).then(number)
-        .when((size >= MIN_EPOCH) | (size % 3600 == 0)).then((number * 1000.0).round())
+        .when((size >= 1e10) | pl.lit(1e10 <= typical < 1e12)).then(number)
+        .when((size >= MIN_EPOCH) | pl.lit(typical < 1e9)).then((number * 1000.0).round())
     )  # fmt: skip
     wall = numbers.to_frame().select(time_ms.cast(pl.Int64, strict=False)).to_series()
     return _stamps(wall, 0, epoch=True)

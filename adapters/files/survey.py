@@ -60,11 +60,10 @@ def _usual(values: NDArray[np.int64]) -> NDArray[np.int64]:
 def find_jumps(bars: Bars, instrument: Instrument) -> list[Jump]:
     """Return the opens that lie unusually far from the previous close, largest first."""
     steps = np.log(bars.open[1:] / bars.close[:-1])
-    moves = np.abs(np.diff(np.log(bars.close)))
     limits = np.full(len(steps), np.log(_SPLITS[0]) - _SPLIT_TOLERANCE)
     after_break = np.diff(bars.time_ms) > bars.interval_ms
     for kind in (kind for kind in (after_break, ~after_break) if kind.sum() > 5):
-        usual = np.quantile(moves[kind], 0.68)  # one deviation, were the moves normal
+        usual = np.quantile(np.abs(steps[kind]), 0.68)  # one deviation, were they normal
         limits[kind] = np.clip(_JUMP_DEVIATIONS * usual, _SMALLEST_JUMP, limits[kind])
     rows = np.flatnonzero(np.abs(steps) > limits)
     rows = rows[np.argsort(-np.abs(steps[rows]), kind="stable")]

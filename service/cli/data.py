@@ -1,6 +1,7 @@
 """`tillerd data`: look into a price file, or fetch one."""
 
 import json
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ import typer
 
 from adapters.files.options import ReadOptions
 from service.cli.file_options import with_file_options
+
+_DAY = ["%Y-%m-%d"]
 
 app = typer.Typer(
     help="Look into a price file, or download one.",
@@ -38,3 +41,44 @@ def inspect(
         traded = load_instrument(instrument)
     description = describe(file, reading, traded)
     typer.echo(json.dumps(description, indent=2) if as_json else as_text(description))
+
+
+@app.command(
+    epilog="Example: tillerd data download BTC/USDT --exchange binance --interval 1h "
+    "--from 2024-01-01 --out btc.csv"
+)
+def download(
+    symbol: Annotated[str, typer.Argument(help="A market such as BTC/USDT, or IF, or CSI300.")],
+    out: Annotated[Path, typer.Option(help="The file to write: CSV, or Parquet by its suffix.")],
+    exchange: Annotated[str | None, typer.Option(help="ccxt's name, such as binance.")] = None,
+    interval: Annotated[str, typer.Option(help="Bar length, such as 5m, 1h or 1d.")] = "1d",
+    first: Annotated[
+        datetime | None, typer.Option("--from", formats=_DAY, help="Default: the earliest.")
+    ] = None,
+    last: Annotated[
+        datetime | None, typer.Option("--to", formats=_DAY, help="Included. Default: the latest.")
+    ] = None,
+    base_url: Annotated[
+        str | None, typer.Option(help="Ask this address, such as a mirror, and no other.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+) -> None:
+    """Fetch closed bars. If a download from an exchange breaks off, run it again to resume."""
+    import asyncio
+
+    from rich.console import Console
+
+    from adapters.files import download as history
+    from adapters.intervals import parse_interval
+
+    first_day, last_day = (moment.date() if moment else None for moment in (first, last))
+    wanted = history.Wanted(
+        symbol, exchange, parse_interval(interval), first_day, last_day, base_url
+    )
+    with Console(stderr=True).status("Downloading") as status:
+
+        def show(bars: int) -> None:
+            status.update(f"Downloading: {bars:,} bars")
+
+        rows = asyncio.run(history.download(wanted, out, show, overwrite=overwrite))
+    typer.echo(f"Wrote {len(rows):,} bars to {out}, from {rows['time'][0]} to {rows['time'][-1]}.")

@@ -1,0 +1,140 @@
+"""The unmodified akshare, against a fake site on loopback."""
+
+import asyncio
+from contextlib import aclosing
+
+import pytest
+import pytest_asyncio
+
+from adapters.errors import InputError, VenueError
+from adapters.futures.contracts import load_instrument
+from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.market import to_decimal
+from adapters.sina.client import SinaConfig
+from adapters.sina.venue import SinaVenue
+from tests.venues.sina import at, ms, price
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def venue(server):
+    config = SinaConfig(server.url, timeout_s=60, delay_s=0.01, pause_s=0)
+    venue = SinaVenue(config, clock_ms=server.clock_ms)
+    await venue.connect()
+    yield venue
+    await venue.close()
+
+
+@pytest.fixture
+def feed(venue, server):
+    def feed(interval_ms, now, frozen_at=None):
+        server.now, server.frozen_at = at(now), frozen_at and at(frozen_at)
+        return venue.feed(load_instrument("IF"), interval_ms)
+
+    return feed
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def test_history_holds_closed_bars_stamped_at_their_open(feed):
+    bars = await feed(60 * MINUTE_MS, "05 14:20").history(ms("05 00:00"))
+    assert bars.time_ms.tolist() == [ms(f"05 {clock}") for clock in ("09:30", "10:30", "13:00")]
+    assert (bars.open[1], bars.close[1]) == tuple(
+        price("IF2403", at(t)) for t in ("05 10:30", "05 11:30")
+    )
+    assert bars.volume.tolist() == [60, 60, 60]
+
+
+@pytest.mark.parametrize(("now", "count"), [("06 14:59", 2), ("06 15:00:05", 2), ("06 15:01", 3)])
+async def test_a_daily_bar_comes_only_once_its_day_has_settled(feed, now, count):
+    assert len(await feed(DAY_MS, now).history(ms("04 00:00"))) == count
+
+
+async def test_a_bar_that_the_site_stopped_updating_is_not_passed_off_as_closed(feed):
+    bars = await feed(MINUTE_MS, "05 10:10", frozen_at="05 10:00:20").history(ms("05 09:30"))
+    assert bars.time_ms[-1] == ms("05 09:59")
+
+
+@pytest.mark.parametrize("interval_ms", [5 * MINUTE_MS, DAY_MS])
+async def test_the_first_bar_of_a_new_contract_carries_the_roll_ratio(feed, interval_ms):
+    instrument = load_instrument("IF")
+    roll = next(
+        d
+        for d in range(4, 16)
+        if instrument.symbol_on(instrument.hours.trading_day(ms(f"{d:02} 10:00"))) == "IF2404"
+    )
+    prices = feed(interval_ms, "18 16:00")
+    eve_close = at(f"{roll - 1} 15:00")
+    ratio = price("IF2403", eve_close) / price("IF2404", eve_close)
+    for since in ("05 00:00", f"{roll} 00:00"):
+        bars = await prices.history(ms(since))
+        (first,) = (bar for bar in bars if bar.roll_ratio != 1)
+        assert first.open == price("IF2404", at(f"{roll} 09:30"))
+        assert first.roll_ratio == pytest.approx(ratio)
+
+
+async def test_the_stream_outlasts_faults_and_the_lunch_break(feed, server):
+    async with aclosing(feed(5 * MINUTE_MS, "05 11:26").stream(ms("05 11:15"))) as stream:
+        assert [bar.time_ms for bar in await anext(stream)] == [ms("05 11:20")]
+        server.faults.append("<html>Too many requests</html>")
+        server.now = at("05 11:31")
+        coming = asyncio.ensure_future(anext(stream))
+        await until(lambda: not server.faults)
+        server.now = at("05 13:11")
+        expected = [ms(f"05 {clock}") for clock in ("11:25", "13:00", "13:05")]
+        assert [bar.time_ms for bar in await coming] == expected
+
+
+async def test_a_quote_is_the_last_price_and_is_never_stale(feed):
+    last = to_decimal(price("IF2403", at("05 10:00:30")))
+    assert await feed(DAY_MS, "05 10:00:30").quote("IF2403") == (last, last, last)
+    assert (await feed(DAY_MS, "05 12:00").quote("IF2403"))[1:] == (None, None)
+    for now in ("05 10:05", "05 12:00"):
+        with pytest.raises(VenueError, match="no recent price"):
+            await feed(DAY_MS, now, frozen_at="05 10:00").quote("IF2403")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "",
+        "=(null);",
+        '=([{"d":"2024-03-05","o":"1","h":"1","l":"1","c":"x","v":"1","p":"1","s":"1"}]);',
+    ],
+)
+async def test_a_bad_answer_is_a_failure_and_not_an_empty_history(feed, server, answer):
+    server.faults.append(answer)
+    with pytest.raises(VenueError):
+        await feed(DAY_MS, "05 16:00").history(ms("04 00:00"))
+
+
+async def test_a_cancelled_call_never_answers_the_next(feed, server):
+    prices, asked = feed(DAY_MS, "05 16:00"), len(server.requests)
+    abandoned = asyncio.ensure_future(prices.quote("IF2404"))
+    for _ in range(10):
+        await asyncio.sleep(0)
+    abandoned.cancel()
+    assert (await prices.quote("IF2403")).mark == to_decimal(price("IF2403", at("05 15:00")))
+    assert len(server.requests) == asked + 2
+
+
+async def test_a_call_that_hangs_ends_at_its_deadline(server):
+    config = SinaConfig(server.url, timeout_s=0.5, pause_s=0)
+    venue = SinaVenue(config, clock_ms=server.clock_ms)
+    server.faults.append(None)
+    with pytest.raises(VenueError, match=r"no answer within 0\.5 s"):
+        await venue.feed(load_instrument("IF"), DAY_MS).quote("IF2403")
+    await venue.close()
+    server.faults.clear()
+
+
+async def test_orders_and_other_markets_are_refused(venue):
+    with pytest.raises(InputError, match=r"own CTP gateway.*MQTT"):
+        await venue.broker(await venue.instrument("IF"))
+    with pytest.raises(InputError, match="no bars of HSI"):
+        await venue.instrument("HSI")
