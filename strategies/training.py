@@ -14,6 +14,7 @@ from strategies.settings import Settings
 
 Fill = Literal["next-open", "close"]
 AnySettings = TypeVar("AnySettings", bound=Settings)
+MIN_HELD_OUT_BARS = 3  # These give two returns, the fewest that have a deviation.
 
 
 def check_training_set(data: TrainingSet, seed: int, training_bars: int, needed_bars: int) -> None:
@@ -69,7 +70,7 @@ def describe(
     """The card of a model that gave `targets` on `data`, the last of them at the last bar."""
     held_out_bars = len(data.prices) - training_bars
     validation = {}
-    if held_out_bars > 2:
+    if held_out_bars >= MIN_HELD_OUT_BARS:
         net = held_out_net_returns(targets, data, training_bars, fill)
         validation = _figures(net, targets[-held_out_bars:])
     return Card(

@@ -1,7 +1,7 @@
 """Trains the members of a model side by side, and keeps the best checkpoint of each."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,75 +9,79 @@ from strategies.bundle import Weights
 from strategies.errors import StrategyError
 from strategies.features import in_batches
 from strategies.lstm_ddpg.actions import one_thread
+from strategies.lstm_ddpg.management import Management
 from strategies.lstm_ddpg.observations import Observer
 from strategies.lstm_ddpg.policy import LstmDdpgPolicy
-from strategies.lstm_ddpg.trainer import Checkpoint, Lesson, train_agent
+from strategies.lstm_ddpg.trainer import Lesson, train_agent
 from strategies.objectives import sharpe
 from strategies.parallel import fan_out
-from strategies.policy import Progress, TrainingSet
+from strategies.policy import Floats, Progress, TrainingSet
 from strategies.rollout import targets
-from strategies.training import held_out_net_returns, holding_returns
+from strategies.training import MIN_HELD_OUT_BARS, held_out_net_returns, holding_returns
 
 
-def train_ensemble(
-    observer: Observer, data: TrainingSet, training_bars: int, seed: int, progress: Progress
-) -> Weights:
-    members, epochs = observer.settings.members, observer.settings.epochs
-    train = partial(_train_member, observer, data, training_bars, seed)
-    progress(0, members * epochs)
-    if members == 1:
-        return _stack([train(0, lambda epoch: progress(epoch, epochs))[1]])
-    trained = {}
-    for member, checkpoint in fan_out(train, range(members)):
-        trained[member] = checkpoint
-        progress(len(trained) * epochs, members * epochs)
-    return _stack([trained[member] for member in range(members)])
+@dataclass(frozen=True)
+class Ensemble:
+    observer: Observer
+    management: Management | None
+    data: TrainingSet
+    training_bars: int
+    seed: int
+
+    def train(self, progress: Progress) -> Weights:
+        members, epochs = self.observer.settings.members, self.observer.settings.epochs
+        progress(0, members * epochs)
+        trained = {}
+        if members == 1:
+            _, trained[0] = self._train_member(0, lambda epoch: progress(epoch, epochs))
+        else:
+            for member, weights in fan_out(self._train_member, range(members)):
+                trained[member] = weights
+                progress(len(trained) * epochs, members * epochs)
+        return {
+            name: np.concatenate([trained[member][name] for member in range(members)])
+            for name in trained[0]
+        }
+
+    def _train_member(
+        self, member: int, after_epoch: Callable[[int], None] = lambda _: None
+    ) -> tuple[int, Weights]:
+        random = np.random.default_rng([self.seed, member])
+        checkpoints = train_agent(self._lesson(), self.observer.settings, random)
+        best_score = -np.inf
+        with one_thread():
+            for epoch, checkpoint in enumerate(checkpoints, 1):
+                if not all(np.isfinite(values).all() for values in checkpoint.values()):
+                    raise StrategyError("Training diverged. Lower the learning rates.")
+                score = self._validation_sharpe(checkpoint)
+                if score >= best_score:
+                    best, best_score = checkpoint, score
+                after_epoch(epoch)
+        return member, best
+
+    def _lesson(self) -> Lesson:
+        observer, settings = self.observer, self.observer.settings
+        prices, first = self.data.prices[: self.training_bars], observer.lookback_bars - 1
+        volatility = observer.volatility(prices)[:-1]
+        returns = holding_returns(prices[first:], settings.fill) / volatility
+        if self.management:
+            returns -= returns.mean()
+        return Lesson(
+            windows=in_batches(observer.observe, prices, observer.lookback_bars),
+            returns=_spread_over(returns, settings.horizon_bars),
+            cost_rate=self.data.cost_rate[first : self.training_bars - 1] / volatility,
+        )
+
+    def _validation_sharpe(self, checkpoint: Weights) -> float:
+        data, start = self.data, self.training_bars
+        if len(data.prices) - start < MIN_HELD_OUT_BARS:
+            return 0.0  # Nothing to choose on: the last checkpoint wins the tie.
+        policy = LstmDdpgPolicy(self.observer, self.management, checkpoint)
+        held = targets(policy, data.prices[start - policy.lookback_bars :])
+        return sharpe(held_out_net_returns(held, data, start, self.observer.settings.fill))
 
 
-def _train_member(
-    observer: Observer,
-    data: TrainingSet,
-    training_bars: int,
-    seed: int,
-    member: int,
-    after_epoch: Callable[[int], None] = lambda _: None,
-) -> tuple[int, Checkpoint]:
-    lesson = _lesson(observer, data, training_bars)
-    random = np.random.default_rng([seed, member])
-    best_score = -np.inf
-    with one_thread():
-        for epoch, checkpoint in enumerate(train_agent(lesson, observer.settings, random), 1):
-            if not np.isfinite(checkpoint.actor).all():
-                raise StrategyError("Training diverged. Lower the learning rates.")
-            score = _validation_sharpe(checkpoint, observer, data, training_bars)
-            if score >= best_score:
-                best, best_score = checkpoint, score
-            after_epoch(epoch)
-    return member, best
-
-
-def _lesson(observer: Observer, data: TrainingSet, training_bars: int) -> Lesson:
-    prices, first = data.prices[:training_bars], observer.lookback_bars - 1
-    volatility = observer.volatility(prices)[:-1]
-    return Lesson(
-        windows=in_batches(observer.observe, prices, observer.lookback_bars),
-        returns=holding_returns(prices[first:], observer.settings.fill) / volatility,
-        cost_rate=data.cost_rate[first : training_bars - 1] / volatility,
-    )
-
-
-def _validation_sharpe(
-    checkpoint: Checkpoint, observer: Observer, data: TrainingSet, start: int
-) -> float:
-    if len(data.prices) - start <= 2:
-        return 0.0  # Nothing to choose on: the last checkpoint wins the tie.
-    policy = LstmDdpgPolicy(observer, _stack([checkpoint]))
-    held = targets(policy, data.prices[start - policy.lookback_bars :])
-    return sharpe(held_out_net_returns(held, data, start, observer.settings.fill))
-
-
-def _stack(checkpoints: list[Checkpoint]) -> Weights:
-    return {
-        "lstm": np.stack([checkpoint.lstm for checkpoint in checkpoints]),
-        "actor": np.stack([checkpoint.actor for checkpoint in checkpoints]),
-    }
+def _spread_over(returns: Floats, horizon_bars: float) -> Floats:
+    """Each return averaged with those after it, by weights that fade at the given mean length."""
+    weights = (1 - 1 / horizon_bars) ** np.arange(int(10 * horizon_bars)) / horizon_bars
+    return np.convolve(returns, weights[::-1])[len(weights) - 1 :]

@@ -1,4 +1,4 @@
-"""What the LSTM sees, and how large a position a full action stands for."""
+"""What the LSTM sees."""
 
 import math
 from dataclasses import dataclass
@@ -38,10 +38,6 @@ class Observer:
         weights = 0.5 ** (np.arange(self.lookback_bars - 1) / _VOLATILITY_HALF_LIFE_BARS)
         variance = np.convolve(log_returns(prices.close) ** 2, weights / weights.sum(), "valid")
         return np.maximum(np.sqrt(variance), MIN_DEVIATION)
-
-    def size(self, prices: Prices) -> Floats:
-        """For each full window, the target of a full action: less when the market is rough."""
-        return np.minimum(self.deviation / self.volatility(prices), 1.0)
 
     def observe(self, prices: Prices) -> NDArray[np.float32]:
         """An array of (full window, bar, feature), each feature of about unit size."""

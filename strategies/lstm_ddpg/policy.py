@@ -1,5 +1,6 @@
-"""Trades with trained actors: their mean action, sized to the market's volatility."""
+"""Trades with the mean action of trained actors."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from strategies.lstm_ddpg.actions import (
     nearest_level,
     one_thread,
 )
+from strategies.lstm_ddpg.management import Management
 from strategies.lstm_ddpg.networks import Encoder, Head
 from strategies.lstm_ddpg.observations import Observer
 from strategies.policy import Floats, Prices
@@ -22,13 +24,14 @@ _BATCH_ROWS = 512  # The LSTM's working memory then stays in the processor's cac
 
 
 class LstmDdpgPolicy:
-    """A signal is the position of a full action, then a row of `action_table`."""
+    """A signal is a size, a band, and then a row of `action_table`."""
 
-    def __init__(self, observer: Observer, weights: Weights) -> None:
-        """`weights` has one row of "lstm" and one of "actor" for each member."""
-        self._observer, settings = observer, observer.settings
+    def __init__(self, observer: Observer, management: Management | None, weights: Weights) -> None:
+        """`weights` has one row of "lstm", "actor" and "mean_action" for each member."""
+        self._observer, self._management, settings = observer, management, observer.settings
         self.lookback_bars = observer.lookback_bars
         self._levels_per_side = LEVELS_PER_SIDE[settings.positions]
+        self._mean_action = float(weights["mean_action"].mean())
         self._members = []
         for lstm_weights, actor_weights in zip(weights["lstm"], weights["actor"], strict=True):
             encoder = Encoder(len(observer.features), settings.lstm_units)
@@ -42,15 +45,23 @@ class LstmDdpgPolicy:
             return in_batches(self._signals, prices, self.lookback_bars, _BATCH_ROWS)
 
     def target(self, signal: Sequence[float], previous_target: float) -> float:
-        size = signal[0]
-        wanted = size * look_up(signal[1:], previous_target / size)
-        return nearest_level(wanted, self._levels_per_side)
+        size, band = signal[0], signal[1]
+        wanted = size * look_up(signal[2:], previous_target / size)
+        if math.isnan(wanted + previous_target):
+            return math.nan
+        # Going only as far as the band's near edge makes a small difference cost nothing.
+        target = min(max(previous_target, wanted - band), wanted + band)
+        return nearest_level(min(max(target, -1.0), 1.0), self._levels_per_side)
 
     def _signals(self, prices: Prices) -> Floats:
         observed = self._observer.observe(prices)
         windows, reads_action = torch.from_numpy(observed), self._observer.settings.previous_action
         tables = [action_table(*member, windows, reads_action) for member in self._members]
         actions = torch.stack(tables).mean(dim=0).numpy()
-        # The LSTM's fast kernels saturate on a NaN rather than pass it on.
+        # The LSTM's fast kernels may saturate on a NaN rather than pass it on.
         actions[np.isnan(observed).any(axis=(1, 2))] = np.nan
-        return np.column_stack((self._observer.size(prices), actions))
+        if not self._management:
+            return np.column_stack((np.ones(len(actions)), np.zeros(len(actions)), actions))
+        sizing = self._management.size_and_band(self._observer.volatility(prices))
+        offset = self._management.long_run_action - self._mean_action
+        return np.column_stack((sizing, actions + offset))

@@ -12,7 +12,7 @@ class LstmDdpgSettings(Settings):
     window_bars: int = Field(20, ge=2, le=250)
     """How many bars the LSTM reads."""
     inputs: Literal["returns", "closes"] = "returns"
-    """Returns over recent volatility, with positions sized by it; or closes against the last."""
+    """Returns over recent volatility, or closes against the window's last."""
     high_low_volume: bool = False
     """Also feed each bar's high, low and volume to the LSTM."""
     previous_action: bool = False
@@ -21,17 +21,23 @@ class LstmDdpgSettings(Settings):
     """The values that a target may take."""
     reward: Literal["utility", "differential-sharpe", "profit"] = "utility"
     """What the critic learns to predict. Utility is profit less a charge on its square."""
+    horizon_bars: float = Field(2.5, ge=1, le=100)
+    """The mean number of bars whose returns an action is credited with."""
+    managed: bool = True
+    """Centre actions on a long-run position, size them by volatility, and skip small trades."""
+    full_action_volatility: float = Field(0.3, gt=0, le=2)
+    """The annual volatility that a managed action of 1 stands for. Most actions are near 0.2."""
     fill: Fill = "next-open"
     """The price at which training supposes that an order fills."""
-    members: int = Field(4, ge=1, le=64)
+    members: int = Field(8, ge=1, le=64)
     """How many agents are trained apart. Their actions are averaged."""
     lstm_units: int = Field(32, ge=1, le=256)
     """The size of the LSTM's state."""
     epochs: int = Field(4, ge=1, le=1000)
     """Passes over the training bars. Each ends in a checkpoint."""
-    bars_per_update: int = Field(4, ge=1, le=10_000)
+    bars_per_update: int = Field(2, ge=1, le=10_000)
     """Bars traded for each gradient update."""
-    max_updates: int = Field(2000, ge=1, le=10_000_000)
+    max_updates: int = Field(800, ge=1, le=10_000_000)
     """The most updates for one member, however long the series."""
     batch_size: int = Field(128, ge=1, le=4096)
     """Transitions in one update."""
@@ -43,7 +49,7 @@ class LstmDdpgSettings(Settings):
     """The weight of the next bar's value: gamma in the paper."""
     target_rate: float = Field(0.01, gt=0, le=1)
     """How fast the target networks follow: tau in the paper."""
-    actor_learning_rate: float = Field(1e-4, gt=0, le=1)
+    actor_learning_rate: float = Field(5e-4, gt=0, le=1)
     """The size of the actor's Adam step."""
     critic_learning_rate: float = Field(1e-3, gt=0, le=1)
     """The size of the Adam step of the critic and the LSTM."""
@@ -59,10 +65,13 @@ class LstmDdpgSettings(Settings):
         return {
             "inputs": "closes",
             "reward": "differential-sharpe",
+            "horizon_bars": 1,
+            "managed": False,
             "fill": "close",
             "members": 1,
             "lstm_units": 64,
             "epochs": 7,
             "bars_per_update": 1,
             "max_updates": 50_000,
+            "actor_learning_rate": 1e-4,
         }

@@ -2,6 +2,7 @@
 
 from strategies.bundle import Model
 from strategies.features import return_deviation
+from strategies.lstm_ddpg.management import Management
 from strategies.lstm_ddpg.observations import Observer
 from strategies.lstm_ddpg.settings import LstmDdpgSettings
 from strategies.policy import Policy, Progress, TrainingSet
@@ -25,16 +26,18 @@ class LstmDdpg:
         self.settings = LstmDdpgSettings.of(preset, options)
 
     def train(self, data: TrainingSet, seed: int, progress: Progress | None = None) -> Model:
-        from strategies.lstm_ddpg.ensemble import train_ensemble
+        from strategies.lstm_ddpg.ensemble import Ensemble
         from strategies.lstm_ddpg.policy import LstmDdpgPolicy
 
-        bars = data.validation_start
+        bars, managed = data.validation_start, self.settings.managed
         if bars is None:
             bars = int(len(data.prices) * _TRAINING_SHARE)
         needed_bars = Observer(self.settings, 1.0).lookback_bars + _MIN_DECISIONS
         check_training_set(data, seed, bars, needed_bars)
         observer = Observer(self.settings, return_deviation(data.prices.close[:bars]))
-        weights = train_ensemble(observer, data, bars, seed, progress or (lambda *_: None))
+        management = Management.estimate(data, bars, self.settings) if managed else None
+        ensemble = Ensemble(observer, management, data, bars, seed)
+        weights = ensemble.train(progress or (lambda *_: None))
         card = describe(
             self.name,
             self.preset,
@@ -43,8 +46,8 @@ class LstmDdpg:
             seed=seed,
             training_bars=bars,
             features=observer.features,
-            scaling={"log_return": observer.deviation},
-            targets=targets(LstmDdpgPolicy(observer, weights), data.prices),
+            scaling={"log_return": observer.deviation} | (vars(management) if management else {}),
+            targets=targets(LstmDdpgPolicy(observer, management, weights), data.prices),
             fill=self.settings.fill,
         )
         return Model(card, weights)
@@ -53,10 +56,10 @@ class LstmDdpg:
         from strategies.lstm_ddpg.policy import LstmDdpgPolicy
 
         model, settings = open_model(model, self.name, LstmDdpgSettings)
-        deviation = model.card.scaling.get("log_return", 0.0)
-        if deviation <= 0:
-            raise misfit(model)
+        scaling = dict(model.card.scaling)
         try:
-            return LstmDdpgPolicy(Observer(settings, deviation), model.weights)
+            observer = Observer(settings, scaling.pop("log_return"))
+            management = Management(**scaling) if settings.managed else None
+            return LstmDdpgPolicy(observer, management, model.weights)
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise misfit(model) from error

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from strategies.bundle import Weights
 from strategies.lstm_ddpg.actions import action_table
 from strategies.lstm_ddpg.agent import Agent
 from strategies.lstm_ddpg.environment import Environment
@@ -15,6 +16,7 @@ from strategies.policy import Floats
 
 # Actions do not move the market, so a run of bars is acted on in one batch before its updates.
 _RUN_BARS = 64
+_MEAN_ACTION_WINDOWS = 4096
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,10 @@ class Lesson:
     cost_rate: Floats
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    lstm: NDArray[np.float32]
-    actor: NDArray[np.float32]
-
-
 def train_agent(
     lesson: Lesson, settings: LstmDdpgSettings, random: np.random.Generator
-) -> Iterator[Checkpoint]:
-    """Yield the weights after each epoch."""
+) -> Iterator[Weights]:
+    """After each epoch, yield the weights of a model with this one member."""
     bars = len(lesson.returns)
     all_bars = bars * settings.epochs
     all_updates = max(min(all_bars // settings.bars_per_update, settings.max_updates), 1)
@@ -53,11 +49,20 @@ def train_agent(
             while updates < (epoch * bars + stop) * all_updates // all_bars:
                 learn(agent, replay, settings.batch_size)
                 updates += 1
-        yield Checkpoint(
-            agent.encoder_weights.cpu().numpy().copy(), agent.actor.weights.cpu().numpy().copy()
-        )
+        yield _checkpoint(agent, settings)
 
 
 def learn(agent: Agent, replay: PrioritisedReplay, batch_size: int) -> None:
     batch = replay.sample(batch_size)
     replay.reprioritise(batch.slots, agent.update(batch))
+
+
+def _checkpoint(agent: Agent, settings: LstmDdpgSettings) -> Weights:
+    sample = agent.windows[:: 1 + len(agent.windows) // _MEAN_ACTION_WINDOWS]
+    actions = action_table(agent.encoder, agent.actor, sample, settings.previous_action)
+    parts = {
+        "lstm": agent.encoder_weights,
+        "actor": agent.actor.weights,
+        "mean_action": actions.mean(),
+    }
+    return {name: part.cpu().numpy()[None].copy() for name, part in parts.items()}

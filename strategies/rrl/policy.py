@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from strategies.features import in_batches, log_returns, windows
 from strategies.policy import Floats, Prices
+from strategies.rrl.inputs import inputs_of
+from strategies.rrl.settings import RrlSettings
 
 
 def lagged_returns(close: Floats, lags: int, deviation: float) -> Floats:
@@ -13,18 +15,25 @@ def lagged_returns(close: Floats, lags: int, deviation: float) -> Floats:
 
 
 class RrlPolicy:
-    def __init__(self, weights: Floats, deviation: float) -> None:
-        self._input_weights = weights[:-2]
-        self._bias, self._feedback = map(float, weights[-2:])
-        self._deviation = deviation
-        self.lookback_bars = len(self._input_weights) + 1
+    """The target is `size` times F_t."""
+
+    def __init__(
+        self, settings: RrlSettings, deviation: float, weights: Floats, size: float
+    ) -> None:
+        self._settings, self._deviation, self._size = settings, deviation, size
+        self._input_weights, self._bias = weights[:-2], weights[-2]
+        self._feedback = float(weights[-1]) / size if size else 0.0
+        self.lookback_bars = settings.lags + 1
 
     def signals(self, prices: Prices) -> Floats:
         return in_batches(self._drives, prices, self.lookback_bars)
 
     def target(self, signal: Sequence[float], previous_target: float) -> float:
-        return math.tanh(signal[0] + self._feedback * previous_target)
+        target = self._size * math.tanh(signal[0] + self._feedback * previous_target)
+        # Adding zero turns -0.0 into 0.0. NaN fails both tests and so passes through.
+        return 1.0 if target > 1 else -1.0 if target < -1 else target + 0.0
 
     def _drives(self, prices: Prices) -> Floats:
-        inputs = lagged_returns(prices.close, len(self._input_weights), self._deviation)
-        return (inputs @ self._input_weights + self._bias)[:, None]
+        inputs = inputs_of(prices.close, self._settings, self._deviation)
+        drives: Floats = inputs @ self._input_weights + self._bias
+        return drives[:, None]

@@ -1,5 +1,7 @@
 """The settings of recurrent reinforcement learning."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from strategies.objectives import Ratio
@@ -8,16 +10,22 @@ from strategies.training import Fill
 
 
 class RrlSettings(Settings):
-    lags: int = Field(10, ge=1, le=500)
+    lags: int = Field(64, ge=1, le=500)
     """How many past returns a decision reads: M in the source."""
-    objective: Ratio = "sortino"
+    inputs: Literal["sums", "lags"] = "sums"
+    """Sums of the last 1, 4, 16... returns, outliers clipped; or every return, and a bias."""
+    objective: Ratio = "sharpe"
     """The ratio of net returns that training maximises."""
-    iterations: int = Field(200, ge=1, le=100_000)
+    iterations: int = Field(60, ge=1, le=100_000)
     """Adam steps in one fit: N in the source."""
     learning_rate: float = Field(0.02, gt=0, le=1)
     """The size of an Adam step."""
-    weight_decay: float = Field(0.01, ge=0, le=1000)
-    """The penalty on the squared weights."""
+    weight_decay: float = Field(3.0, ge=0, le=1000)
+    """The penalty on half the squared weights, in standard errors of the objective."""
+    cost_multiple: float = Field(2.0, ge=0, le=100)
+    """Training charges this many times the real cost, since a fit overstates its edge."""
+    stand_aside: bool = True
+    """Size positions by the cross-validated edge in the window, and hold none without one."""
     fill: Fill = "next-open"
     """The price at which training supposes that an order fills."""
     window_days: int = Field(30, ge=1, le=10_000)
@@ -27,4 +35,13 @@ class RrlSettings(Settings):
 
     @classmethod
     def paper(cls) -> Options:
-        return {"weight_decay": 0.0, "fill": "close"}
+        return {
+            "lags": 10,
+            "inputs": "lags",
+            "objective": "sortino",
+            "iterations": 200,
+            "weight_decay": 0.0,
+            "cost_multiple": 1.0,
+            "stand_aside": False,
+            "fill": "close",
+        }

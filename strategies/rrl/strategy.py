@@ -1,15 +1,18 @@
 """Recurrent reinforcement learning as a strategy: one small model per rolling window."""
 
+import numpy as np
+
 from strategies.bundle import Model
 from strategies.features import return_deviation
-from strategies.policy import Progress, Schedule, TrainingSet
+from strategies.policy import Prices, Progress, Schedule, TrainingSet
 from strategies.rollout import targets
-from strategies.rrl.policy import RrlPolicy, lagged_returns
+from strategies.rrl.inputs import in_deviations, input_names, inputs_of, learnable
+from strategies.rrl.policy import RrlPolicy
 from strategies.rrl.settings import RrlSettings
 from strategies.settings import Options
 from strategies.training import check_training_set, describe, holding_returns, misfit, open_model
 
-_MIN_DECISIONS = 5
+_MIN_BARS = 10
 
 
 class Rrl:
@@ -22,16 +25,25 @@ class Rrl:
         self.schedule = Schedule(self.settings.window_days, self.settings.every_days)
 
     def train(self, data: TrainingSet, seed: int, progress: Progress | None = None) -> Model:
-        from strategies.rrl.trainer import fit  # Only training pays for numba.
+        from strategies.rrl import trainer  # Only training pays for numba.
 
-        settings, lags = self.settings, self.settings.lags
+        settings = self.settings
         bars = len(data.prices) if data.validation_start is None else data.validation_start
-        check_training_set(data, seed, bars, lags + 1 + _MIN_DECISIONS)
-        prices = data.prices[:bars]
-        deviation = return_deviation(prices.close)
-        inputs = lagged_returns(prices.close[:-1], lags, deviation)
-        returns = holding_returns(prices[lags:], settings.fill)
-        weights = fit(inputs, returns, data.cost_rate[lags : bars - 1], settings, seed)
+        check_training_set(data, seed, bars, _MIN_BARS)
+        deviation = return_deviation(data.prices.close[:bars])
+        # Earlier returns count as zero, so a window may be shorter than the lags.
+        padded = Prices(
+            *(np.pad(c, (settings.lags, 0), "edge") for c in vars(data.prices).values())
+        )
+        inputs = inputs_of(padded.close[: settings.lags + bars - 1], settings, deviation)
+        inputs = inputs * learnable(settings, bars)
+        returns = holding_returns(data.prices[:bars], settings.fill)
+        returns = in_deviations(returns, settings, deviation)
+        problem = (inputs, returns, data.cost_rate[: bars - 1] / deviation, settings, seed)
+        weights, size, figures = trainer.fit(*problem), 1.0, {}
+        if settings.stand_aside:
+            figures = {"cross_validated_t": trainer.evidence(*problem)}
+            size = trainer.earned_size(weights, inputs, figures["cross_validated_t"])
         if progress:
             progress(1, 1)
         card = describe(
@@ -41,17 +53,19 @@ class Rrl:
             data,
             seed=seed,
             training_bars=bars,
-            features=["log_return"],
+            features=input_names(settings),
             scaling={"log_return": deviation},
-            targets=targets(RrlPolicy(weights, deviation), data.prices),
+            targets=targets(RrlPolicy(settings, deviation, weights, size), padded),
             fill=settings.fill,
         )
-        return Model(card, {"weights": weights})
+        card = card.model_copy(update={"validation": card.validation | figures})
+        return Model(card, {"weights": weights, "size": np.array([size])})
 
     def policy(self, model: Model | None) -> RrlPolicy:
         model, settings = open_model(model, self.name, RrlSettings)
-        weights = model.weights.get("weights")
+        shapes = {"weights": (len(input_names(settings)) + 2,), "size": (1,)}
         deviation = model.card.scaling.get("log_return", 0.0)
-        if weights is None or weights.shape != (settings.lags + 2,) or deviation <= 0:
+        if {name: part.shape for name, part in model.weights.items()} != shapes or deviation <= 0:
             raise misfit(model)
-        return RrlPolicy(weights, deviation)
+        weights = model.weights
+        return RrlPolicy(settings, deviation, weights["weights"], float(weights["size"][0]))

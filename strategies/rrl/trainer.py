@@ -1,26 +1,60 @@
-"""Gradient ascent on a ratio of net returns."""
+"""Gradient ascent on a ratio of net returns, and the test of whether it found anything."""
+
+import math
 
 import numpy as np
 
+from strategies.objectives import net_returns, sharpe
 from strategies.policy import Floats
-from strategies.rrl.kernel import ratio_and_gradient
+from strategies.rrl.kernel import positions, ratio_and_gradient
 from strategies.rrl.settings import RrlSettings
 
-_INITIAL_DEVIATION = 0.1
+_INITIAL_DEVIATION = 0.03
+_FOLDS = 3
+_FULL_EVIDENCE = 3.0  # the t statistic that earns the full exposure
+_FULL_EXPOSURE = 0.5  # as a root mean square, which leaves room to lean into a strong signal
 
 
 def fit(
     inputs: Floats, returns: Floats, cost_rate: Floats, settings: RrlSettings, seed: int
 ) -> Floats:
     """Weights for `kernel.positions`. `returns[t]` is earned by the decision on `inputs[t]`."""
-    inputs = np.asfortranarray(inputs)
-    weights = np.random.default_rng(seed).normal(0, _INITIAL_DEVIATION, inputs.shape[1] + 2)
+    inputs, cost_rate = np.asfortranarray(inputs), cost_rate * settings.cost_multiple
+    decay = settings.weight_decay / math.sqrt(len(returns))
+    # A bias only bets that the window's drift goes on, and that bet drowns out the inputs.
+    has_bias = settings.inputs == "lags"
+    free = np.append(inputs.any(axis=0), (has_bias, True))  # An input never seen gets no weight.
+    weights = free * np.random.default_rng(seed).normal(0, _INITIAL_DEVIATION, len(free))
     mean, mean_square = np.zeros((2, len(weights)))
     for step in range(1, settings.iterations + 1):
         _, gradient = ratio_and_gradient(weights, inputs, returns, cost_rate, settings.objective)
-        gradient -= settings.weight_decay * weights
+        gradient = free * gradient - decay * weights
         mean += 0.1 * (gradient - mean)
         mean_square += 0.001 * (gradient**2 - mean_square)
         rate = settings.learning_rate * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
         weights += rate * mean / (np.sqrt(mean_square) + 1e-12)
     return weights
+
+
+def evidence(
+    inputs: Floats, returns: Floats, cost_rate: Floats, settings: RrlSettings, seed: int
+) -> float:
+    """The t statistic of net returns when each part is traded by a fit to the others."""
+    parts = []
+    for part in np.array_split(np.arange(len(returns)), _FOLDS):
+        rest = (np.delete(values, part, axis=0) for values in (inputs, returns, cost_rate))
+        rest_inputs, rest_returns, rest_cost_rate = rest
+        weights = fit(rest_inputs, rest_returns, rest_cost_rate, settings, seed)
+        held = positions(weights, inputs[part]) / _exposure(weights, rest_inputs)
+        parts.append(net_returns(held, returns[part], cost_rate[part]))
+    return sharpe(np.concatenate(parts)) * math.sqrt(len(returns))
+
+
+def earned_size(weights: Floats, inputs: Floats, t_statistic: float) -> float:
+    """What to multiply F_t by. A ratio is blind to scale, so the fit does not settle it."""
+    share = min(max(t_statistic / _FULL_EVIDENCE, 0.0), 1.0)
+    return share * _FULL_EXPOSURE / _exposure(weights, inputs)
+
+
+def _exposure(weights: Floats, inputs: Floats) -> float:
+    return math.sqrt(np.mean(positions(weights, inputs) ** 2)) or math.inf

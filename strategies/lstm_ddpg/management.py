@@ -1,0 +1,48 @@
+"""What the default recipe puts around its actors: a long-run position, a size and a band.
+
+Actors are left the timing alone. The level of their actions is mostly the luck of the seed and of
+the training years, so it is replaced by an estimate that leans on a prior.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from strategies.features import log_returns
+from strategies.lstm_ddpg.settings import LstmDdpgSettings
+from strategies.objectives import sharpe
+from strategies.policy import Floats, TrainingSet
+
+_YEAR_MS = 365.25 * 86_400_000
+# Before the data is seen, holding the market is taken to earn this annual Sharpe ratio...
+_PRIOR_SHARPE = 0.5
+_PRIOR_YEARS = 10.0  # ...with the weight of this many years of bars.
+_ACTION_PER_SHARPE = 0.3
+_MAX_SIZE = 3.0  # Prices that stand still are no reason for a large position.
+_BAND_PER_COST = 1.25  # in actions, for a cost of one bar's deviation
+
+
+@dataclass(frozen=True)
+class Management:
+    long_run_action: float
+    full_action_deviation: float  # per bar
+    cost_rate: float
+
+    @classmethod
+    def estimate(cls, data: TrainingSet, bars: int, settings: LstmDdpgSettings) -> Self:
+        years = (data.time_ms[bars - 1] - data.time_ms[0] + data.interval_ms) / _YEAR_MS
+        annualiser = math.sqrt(bars / years)
+        seen = sharpe(np.expm1(log_returns(data.prices.close[:bars]))) * annualiser
+        believed = (seen * years + _PRIOR_SHARPE * _PRIOR_YEARS) / (years + _PRIOR_YEARS)
+        return cls(
+            long_run_action=float(np.clip(believed * _ACTION_PER_SHARPE, -1, 1)),
+            full_action_deviation=settings.full_action_volatility / annualiser,
+            cost_rate=float(data.cost_rate[:bars].mean()),
+        )
+
+    def size_and_band(self, volatility: Floats) -> Floats:
+        """Rows of the target that an action of 1 stands for, and the change worth trading."""
+        size = np.minimum(self.full_action_deviation / volatility, _MAX_SIZE)
+        return np.column_stack((size, size * _BAND_PER_COST * self.cost_rate / volatility))

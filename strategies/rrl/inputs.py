@@ -1,0 +1,45 @@
+"""The inputs x_t of the recurrence."""
+
+import math
+
+import numpy as np
+
+from strategies.features import log_returns, windows
+from strategies.policy import Floats
+from strategies.rrl.settings import RrlSettings
+
+# One overnight gap would otherwise outweigh a day of bars.
+_OUTLIER_DEVIATIONS = 3.0
+_SPAN_RATIO = 4
+_MIN_SPANS = 5
+
+
+def input_names(settings: RrlSettings) -> list[str]:
+    if settings.inputs == "lags":
+        return [f"log_return_{lag}_bars_ago" for lag in reversed(range(settings.lags))]
+    return [f"sum_of_{span}_log_returns" for span in _spans(settings.lags)]
+
+
+def inputs_of(close: Floats, settings: RrlSettings, deviation: float) -> Floats:
+    """A row of inputs, each of about unit size, for each bar from index `lags` on."""
+    lags = settings.lags
+    lagged = windows(in_deviations(log_returns(close), settings, deviation), lags)
+    if settings.inputs == "lags":
+        return lagged
+    return np.column_stack([lagged[:, -n:].sum(axis=1) / math.sqrt(n) for n in _spans(lags)])
+
+
+def learnable(settings: RrlSettings, bars: int) -> list[bool]:
+    """For each input, whether `bars` hold enough separate spans of it to learn from."""
+    if settings.inputs == "lags":
+        return [True] * settings.lags
+    return [span * _MIN_SPANS <= bars for span in _spans(settings.lags)]
+
+
+def in_deviations(returns: Floats, settings: RrlSettings, deviation: float) -> Floats:
+    limit = _OUTLIER_DEVIATIONS if settings.inputs == "sums" else math.inf
+    return np.clip(returns / deviation, -limit, limit)
+
+
+def _spans(lags: int) -> list[int]:
+    return sorted({min(_SPAN_RATIO**power, lags) for power in range(lags.bit_length())})
