@@ -10,7 +10,7 @@ def monotonic_ms() -> int:
 
 
 class VenueClock:
-    """It errs behind the exchange, so no bar looks closed early and no request outlives its term."""
+    """It errs behind, so no bar looks closed early and no request outlives its window."""
 
     def __init__(self) -> None:
         self._offset_ms: int | None = None

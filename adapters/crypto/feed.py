@@ -40,7 +40,7 @@ class CcxtFeed:
         self._push_came = asyncio.Event()
 
     def pages(self, since_ms: int, until_ms: int | None = None) -> AsyncIterator[Bars]:
-        """Yield history a page at a time. With a cache, a second call resumes where one broke off."""
+        """Yield history a page at a time. With a cache, a broken download resumes."""
         return self._history.pages(since_ms, until_ms)
 
     async def history(self, since_ms: int) -> Bars:

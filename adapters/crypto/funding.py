@@ -73,7 +73,7 @@ class FundingRates:
         return rates
 
     async def _pages(self, first_ms: int, last_ms: int) -> Rates:
-        """A full page is a span's start on some exchanges and its end on others, so look both ways."""
+        """A full page is a span's start on some exchanges and its end on others: look both ways."""
         rates: Rates = {}
         spans, fetch = [(first_ms, last_ms)], self._client.exchange.fetch_funding_rate_history
         while spans:

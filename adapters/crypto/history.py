@@ -53,7 +53,9 @@ class History:
         low, high = 0, (end_ms - start_ms) // self._page_ms
         while high - low > 1:
             middle = (low + high) // 2
-            if await self._candles.page(start_ms + middle * self._page_ms, 100, Priority.HISTORY):
+            probe_ms = start_ms + middle * self._page_ms
+            bars = await self._candles.page(probe_ms, 100, Priority.HISTORY)
+            if bars and bars[0].time_ms < probe_ms + self._page_ms:
                 high = middle
             else:
                 low = middle

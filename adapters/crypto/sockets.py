@@ -55,8 +55,14 @@ class Sockets:
         )
         exchange.ohlcvs.get(symbol, {}).pop(candles.timeframe, None)
         forming: Bar | None = None
+        known: set[object] = set()
         while True:
-            for row in await exchange.watch_ohlcv(symbol, candles.timeframe):
+            connections = set((exchange.clients or {}).values())
+            rows = await exchange.watch_ohlcv(symbol, candles.timeframe)
+            if known - connections:  # it broke between two waits, and ccxt quietly dialled again
+                raise VenueError("the connection was replaced")
+            known = set(exchange.clients.values())
+            for row in rows:
                 bar, now_ms = read_bar(row), clock.now_ms()
                 if bar is None or not -candles.margin_ms <= now_ms - bar.time_ms < 2 * interval_ms:
                     forming = None

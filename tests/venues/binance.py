@@ -1,0 +1,196 @@
+"""Binance's dialect, and its spot exchange."""
+
+import json
+import re
+from decimal import Decimal
+
+from aiohttp import web
+
+from tests.venues.engine import RejectedError
+from tests.venues.front import Front, digest, optional, route, signed_size, text
+
+STATUSES = {"open": "NEW", "filled": "FILLED", "cancelled": "CANCELED", "expired": "EXPIRED"}
+SHARED_CODES = {
+    "key": -2015, "signature": -1022, "timestamp": -1021, "symbol": -1121, "params": -1102,
+    "lot": -1111, "unknown_order": -2013,
+}  # fmt: skip
+
+
+class Binance(Front):
+    kind: str
+    weights: dict  # by the path's last word: with a symbol, and without
+
+    def authenticate(self, call):
+        payload, _, signature = (call.query + call.body).rpartition("&signature=")
+        self.check_key(call.headers.get("X-MBX-APIKEY"), signature, digest(payload).hex())
+        self.check_window(call.params["timestamp"], call.params.get("recvWindow", 5000))
+
+    def weight(self, call):
+        return self.weights.get(call.route.path.split("/")[-1], (1, 1))["symbol" not in call.params]
+
+    def success(self, result):
+        return web.json_response(result)
+
+    def failure(self, code, reason, call):
+        if reason == "unknown_order" and call.route.role == "cancel":
+            code = -2011
+        message = "Duplicate order sent." if reason == "duplicate" else reason
+        return web.json_response(
+            {"code": code, "msg": message}, status=401 if code == -2015 else 400
+        )
+
+    def subscribe(self, path, message):
+        request = json.loads(message)
+        topics = (name.split("@kline_") for name in request["params"])
+        wanted = [(self.market(self.kind, name.upper()), interval) for name, interval in topics]
+        return {"result": None, "id": request["id"]}, wanted
+
+    def push(self, market, interval, candle, closed):
+        kline = dict(zip("ohlcv", map(text, candle[1:]), strict=True))
+        kline |= {"t": candle.time_ms, "s": self.name(market), "i": interval, "x": closed}
+        return {"e": "kline", "E": self.engine.now_ms, "s": self.name(market), "k": kline}
+
+    @route("GET", "time", "time", signed=False)
+    def time(self, params):
+        return {"serverTime": self.engine.now_ms}
+
+    @route("GET", "klines", "candles", signed=False)
+    def klines(self, params):
+        market, interval_ms = self.only(params), self.interval_ms(params["interval"])
+        span_ms = min(int(params.get("limit", 500)), 1000) * interval_ms
+        first_ms = int(params.get("startTime", self.engine.now_ms - span_ms + 1))
+        first_ms = max(first_ms, self.engine.tapes[market.symbol].start_ms - interval_ms + 1)
+        return [
+            [candle.time_ms, *map(text, candle[1:]), candle.time_ms + interval_ms - 1]
+            for candle in self.candles(market, interval_ms, first_ms, first_ms + span_ms - 1)
+        ]
+
+    @route("GET", "ticker/bookTicker", "prices", signed=False)
+    def book_ticker(self, params):
+        def row(market):
+            _, bid, ask = map(text, self.engine.quote(market.symbol))
+            return {"symbol": self.name(market), "bidPrice": bid, "askPrice": ask}
+
+        return self.one_or_all(params, row)
+
+    @route("POST", "order", "order")
+    def place(self, params):
+        if params["type"] not in ("LIMIT", "MARKET"):
+            raise RejectedError("params")
+        terms = {"limit_price": optional(params.get("price"))}
+        terms["time_in_force"] = params.get("timeInForce", "IOC")
+        return self.order_row(self.accept(params, params["newClientOrderId"], **terms))
+
+    @route("GET", "order", "lookup")
+    def order(self, params):
+        found = self.find(params.get("origClientOrderId"), params.get("orderId"), stop=False)
+        return self.order_row(found)
+
+    @route("DELETE", "order", "cancel")
+    def cancel(self, params):
+        self.engine.cancel(order := self.find(params["origClientOrderId"], stop=False))
+        return self.order_row(order)
+
+    @route("GET", "openOrders", "open_orders")
+    def open_orders(self, params):
+        markets = self.chosen(self.kind, params.get("symbol"))
+        return [self.order_row(order) for order in self.working(markets, stop=False)]
+
+    @route("GET", "myTrades", "trades")
+    @route("GET", "userTrades", "trades")
+    def trades(self, params):
+        return [
+            {
+                "symbol": params["symbol"],
+                "id": trade.id,
+                "orderId": trade.order_id,
+                "price": text(trade.price),
+                "qty": text(abs(trade.quantity)),
+                "commission": text(trade.fee),
+                "commissionAsset": trade.fee_currency,
+                "time": trade.time_ms,
+            }
+            for trade in self.engine.shown_trades(self.find(order_id=params["orderId"]))
+        ]
+
+    def accept(self, params, client_id, **terms):
+        reduce_only = params.get("reduceOnly") == "true"
+        if not re.fullmatch(r"[\w.:/-]{1,36}", client_id) or (reduce_only and self.kind == "spot"):
+            raise RejectedError("params")
+        quantity, symbol = signed_size(params["side"], params["quantity"]), self.only(params).symbol
+        return self.engine.place(symbol, quantity, client_id, reduce_only=reduce_only, **terms)
+
+    def only(self, params):
+        return self.market(self.kind, params["symbol"])
+
+    def one_or_all(self, params, row):
+        return (
+            row(self.only(params)) if "symbol" in params else [*map(row, self.markets(self.kind))]
+        )
+
+    def order_row(self, order):
+        is_partial = order.status == "open" and order.trades
+        return {
+            "symbol": self.name(self.market_of(order)),
+            "orderId": order.id,
+            "clientOrderId": order.client_id or f"web_{order.id}",
+            "price": text(order.limit_price or Decimal(0)),
+            "origQty": text(abs(order.quantity)),
+            "executedQty": text(abs(order.filled)),
+            "status": "PARTIALLY_FILLED" if is_partial else STATUSES[order.status],
+            "timeInForce": order.time_in_force,
+            "type": "LIMIT" if order.limit_price else "MARKET",
+            "side": "BUY" if order.quantity > 0 else "SELL",
+            "time": order.time_ms,
+            "updateTime": order.trades[-1].time_ms if order.trades else order.time_ms,
+        }
+
+    def market_row(self, market, notional_filter):
+        sizes = {"minQty": text(market.min_quantity), "maxQty": text(market.max_quantity)}
+        return {
+            "symbol": self.name(market),
+            "status": "TRADING" if market.is_open else "BREAK",
+            "baseAsset": market.base,
+            "quoteAsset": market.quote,
+            "orderTypes": ["LIMIT", "MARKET", "STOP_MARKET"],
+            "filters": [
+                {"filterType": "PRICE_FILTER", "tickSize": text(market.tick)},
+                {"filterType": "LOT_SIZE", "stepSize": text(market.lot_step), **sizes},
+                {"filterType": "MARKET_LOT_SIZE", **sizes},
+                notional_filter,
+            ],
+        }
+
+
+class BinanceSpot(Binance):
+    kind, prefix = "spot", "/api/v3/"
+    socket_paths = ("/ws/{stream}",)
+    codes = SHARED_CODES | {"size": -1013, "tick": -1013, "notional": -1013, "closed": -1013}
+    codes |= {"funds": -2010, "duplicate": -2010}
+
+    def __init__(self, engine):
+        super().__init__(engine)
+        self.weights = {"klines": (2, 2), "bookTicker": (2, 4), "openOrders": (6, 80)}
+        self.weights |= {"account": (20, 20), "exchangeInfo": (20, 20), "myTrades": (5, 5)}
+
+    def charges(self, call):
+        weight = 4 if call.route.role == "lookup" else self.weight(call)
+        return [("weight", 6000, 60, weight), ("orders", 100, 10, call.route.role == "order")]
+
+    @route("GET", "exchangeInfo", "markets", signed=False)
+    def exchange_info(self, params):
+        return {
+            "symbols": [
+                self.market_row(x, {"filterType": "NOTIONAL", "minNotional": text(x.min_notional)})
+                for x in self.markets("spot")
+            ]
+        }
+
+    @route("GET", "account", "position")
+    def account(self, params):
+        balances = [
+            {"asset": name, "free": text(amount), "locked": "0"}
+            for name, amount in self.engine.ledger.balances.items()
+            if amount
+        ]
+        return {"canTrade": not self.read_only, "uid": self.uid, "balances": balances}
