@@ -28,6 +28,7 @@ Answer = TypeVar("Answer")
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _LONGEST_PAUSE_S = 60
+_DATE_UNCERTAINTY_MS = 2000
 _priority = ContextVar("priority", default=Priority.ROUTINE)
 # ccxt logs each request's headers, and so the key, at debug level.
 _SILENT = logging.Logger("ccxt", logging.CRITICAL + 1)
@@ -126,11 +127,7 @@ class Client:
 
     def _choose_hosts(self) -> None:
         if self.config.demo:
-            try:
-                self.dialect.use_demo()
-            except ccxt.NotSupported:
-                name = self.config.exchange
-                raise InputError(f"{name} has no demo service. Set demo = false.") from None
+            self.dialect.use_demo()
         if self.config.base_url:  # last, because the demo switch swaps the table
             self.exchange.urls["api"] = rebase(self.exchange.urls["api"], self.config.base_url)
 
@@ -171,15 +168,16 @@ class Client:
             async with asyncio.timeout(self.config.timeout_s):
                 answer = await send()
         except (ccxt.BaseError, OSError) as error:
-            cause = error.__cause__ or error
-            timed_out = isinstance(cause, TimeoutError)
-            reason = f"within {self.config.timeout_s:g} s" if timed_out else type(cause).__name__
+            cause = error.__cause__ or error  # its text may hold a signed address
+            reason = f"({type(cause).__name__})"
+            if isinstance(cause, TimeoutError):
+                reason = f"within {self.config.timeout_s:g} s"
         else:
             self.reconnects += self._is_lost
             self._is_lost, self._pause_s = False, 0.5
             return answer
         self._is_lost = True
-        raise VenueError(f"no answer came {reason if timed_out else f'({reason})'}")
+        raise VenueError(f"no answer came {reason}")
 
     def _check_reply(self, classify: Callable[..., Any], reply: tuple[Any, ...]) -> None:
         status, _, _, _, headers, _, body, *_ = reply
@@ -205,7 +203,7 @@ class Client:
         """Keep time by the Date header where the exchange has no clock to ask."""
         if "date" in headers and not self.exchange.has.get("fetchTime"):
             venue_ms = round(parsedate_to_datetime(headers["date"]).timestamp() * 1000)
-            self.clock.set(venue_ms, 1000 + self.exchange.timeout)
+            self.clock.set(venue_ms, _DATE_UNCERTAINTY_MS)
 
     def _back_off(self, retry_after: str) -> None:
         self._limiter.pause(int(retry_after) if retry_after.isdecimal() else self._pause_s)

@@ -176,7 +176,7 @@ async def test_a_triggered_stop_is_open_until_the_order_that_it_spawned_has_fill
     assert await harness.broker.position(harness.symbol) == 0
 
 
-@brokers("funding")
+@brokers("stops")
 async def test_a_stop_that_outlives_its_position_opens_no_other(harness):
     await harness.trade(2)
     stop = harness.order(-2, stop="0.1")

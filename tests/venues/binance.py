@@ -186,6 +186,10 @@ class BinanceSpot(Binance):
             ]
         }
 
+    @route("GET", "ticker/24hr", "prices", signed=False)
+    def ticker(self, params):
+        return self.book_ticker(params)
+
     @route("GET", "account", "position")
     def account(self, params):
         balances = [

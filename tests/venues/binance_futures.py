@@ -120,6 +120,7 @@ class BinanceFutures(Binance):
                 "symbol": self.name(market),
                 "positionSide": "LONG" if self.hedged else "BOTH",
                 "positionAmt": text(ledger.position(market.symbol)),
+                "notional": text(ledger.value(market.symbol)),
                 "entryPrice": text(ledger.entry_price(market.symbol)),
                 "unRealizedProfit": text(ledger.unrealised(market.symbol)),
             }

@@ -188,7 +188,7 @@ class Front:
         return None
 
     def _act(self, call, handler):
-        if not all([self._within_limit(*charge) for charge in self.charges(call)]):
+        if not all(self._within_limit(*charge) for charge in self.charges(call)):
             self.over_limit += 1
             return web.Response(status=429, text="Too many requests", headers={"Retry-After": "1"})
         self._announce(call, False)

@@ -49,7 +49,7 @@ class Okx(TradingDialect):
         return [(Limit(f"{method} {path}", 20, 2), ccxt_cost)]
 
     def complaint(self, body: Json) -> tuple[str | None, str]:
-        detail = next(iter(body.get("data") or []), {})
+        detail: Json = next(iter(body.get("data") or []), {})
         code = detail.get("sCode") or body.get("code")
         return code and str(code), str(detail.get("sMsg") or body.get("msg"))
 

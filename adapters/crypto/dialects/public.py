@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from adapters.crypto.clock import VenueClock
 from adapters.crypto.config import CcxtConfig
 from adapters.crypto.limiter import Charges, Limit
+from adapters.errors import InputError
 
 Json = Any  # a part of a reply, or one of ccxt's structures
 Market = dict[str, Json]
@@ -48,6 +49,8 @@ class PublicDialect:
         exchange.has["fetchCurrencies"] = False  # often a private call, and nothing here needs it
 
     def use_demo(self) -> None:
+        if not self.exchange.urls.get("test"):
+            raise InputError(f"{self.config.exchange} has no demo service. Set demo = false.")
         self.exchange.set_sandbox_mode(True)
 
     def charges(self, method: str, path: str, params: Json, ccxt_cost: float) -> Charges:
