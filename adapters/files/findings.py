@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import SupportsInt
 
 
 @dataclass
@@ -13,11 +14,11 @@ class Findings:
     repaired: Counter[str] = field(default_factory=Counter)  # rows, by what was done
     odd: list[str] = field(default_factory=list)
 
-    def drop(self, reason: str, count: float) -> None:
+    def drop(self, reason: str, count: SupportsInt) -> None:
         if count:
             self.dropped[reason] += int(count)
 
-    def repair(self, action: str, count: float) -> None:
+    def repair(self, action: str, count: SupportsInt) -> None:
         if count:
             self.repaired[action] += int(count)
 

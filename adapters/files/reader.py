@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from adapters.bars import Bars
 from adapters.errors import InputError
@@ -120,11 +122,17 @@ def _ordered(
 
 def _bars(rows: pl.DataFrame, clock: timing.BarClock, findings: Findings) -> Bars:
     rows = repaired(rows, findings)
-    columns = {name: rows[name].to_numpy(writable=True) for name in (*PRICES, "volume")}
     return Bars(
         clock.interval_ms,
-        clock.opens(rows["time"].to_numpy(writable=True)),
-        **columns,
+        clock.opens(_array(rows["time"])),
+        **{name: _array(rows[name]) for name in (*PRICES, "volume")},
         roll_ratio=np.ones(len(rows)),
-        funding_rate=rows["funding"].to_numpy(writable=True),
+        funding_rate=_array(rows["funding"].fill_null(0))
+        if rows["funding"].count()
+        else np.zeros(len(rows)),
     )
+
+
+def _array(column: pl.Series) -> NDArray[Any]:
+    """Copy into NumPy's own memory, which is writable and far quicker to allocate."""
+    return np.concatenate([chunk.to_numpy() for chunk in column.get_chunks()])

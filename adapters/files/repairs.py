@@ -47,7 +47,7 @@ def repaired(rows: pl.DataFrame, findings: Findings) -> pl.DataFrame:
             f"In {counted(count, 'bar')}, the high is over twice the open and close, or the low "
             "under half. They are kept, and can trip a kill switch: check them."
         )
-    return rows.with_columns(pl.col("funding").fill_null(0.0))
+    return rows
 
 
 def _count(rows: pl.DataFrame, fault: pl.Expr) -> int:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import mmap
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -23,7 +24,11 @@ _DAMAGE = (EOFError, RuntimeError, ValueError, gzip.BadGzipFile, zipfile.BadZipF
 
 class Source(NamedTuple):
     name: str
-    data: bytes
+    data: bytes | mmap.mmap
+    path: Path | None = None  # where the same bytes lie, so that polars needs no copy of them
+
+    def begins_with(self, *marks: bytes) -> bool:
+        return self.data[:8].startswith(marks)
 
 
 class _Allowance:
@@ -50,16 +55,21 @@ def read_sources(path: Path, findings: Findings) -> Iterator[Source]:
         files = _folder_files(path, findings) if path.is_dir() else [path]
         allowance.check(str(path), sum(file.stat().st_size for file in files))
         for file in files:
-            yield from _unpack(Source(str(file), _read(file)), allowance, findings, depth=0)
+            yield from _unpack(_open(file), allowance, findings, depth=0)
     except OSError as error:
         raise InputError(
             f"Cannot read {error.filename or path}: {error.strerror}. Check the path."
         ) from None
 
 
-def _read(file: Path) -> bytes:
-    with file.open("rb") as stream:  # a pipe has no size to ask for
-        return stream.read() if file.is_file() else stream.read(MAX_BYTES + 1)
+def _open(file: Path) -> Source:
+    with file.open("rb") as stream:
+        if not file.is_file():  # a pipe has no size to ask for
+            return Source(str(file), stream.read(MAX_BYTES + 1))
+        if file.stat().st_size < _CHUNK_BYTES:
+            return Source(str(file), stream.read())
+        mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        return Source(str(file), mapped, file.absolute())
 
 
 def _folder_files(folder: Path, findings: Findings) -> list[Path]:
@@ -85,14 +95,14 @@ def _price_files(holder: str, names: list[str], findings: Findings) -> list[str]
 def _unpack(
     source: Source, allowance: _Allowance, findings: Findings, depth: int
 ) -> Iterator[Source]:
-    if not source.data.startswith((_GZIP, _ZIP)):
+    if not source.begins_with(_GZIP, _ZIP):
         allowance.spend(source.name, len(source.data))
         yield source
         return
     if depth > _MAX_NESTING:
         raise InputError(f"{source.name} lies in too many archives. Unpack the outer ones.")
     try:
-        if source.data.startswith(_GZIP):
+        if source.begins_with(_GZIP):
             yield from _unpack(_gunzip(source, allowance), allowance, findings, depth + 1)
         else:
             yield from _unzip(source, allowance, findings, depth)

@@ -4,6 +4,7 @@
 `offset` is null where the file states none.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median_low
@@ -18,7 +19,11 @@ from adapters.files.options import ReadOptions
 from adapters.files.zones import is_zone, to_utc, to_wall
 from adapters.hours import DAY_MS
 
-_COMMON_FORMATS = ("%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d")
+_REGULAR = re.compile(
+    r"(\d{4}(?P<iso>[-/.])\d\d?.\d\d?|\d\d?(?P<mark>[-/.])\d\d?.\d{4})"
+    r"((?P<t>[ T])\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>\.(\d{3}){1,3})?)?)?"
+    r"(?P<zone>Z| UTC|[+-]\d\d:?\d\d|)"
+)
 _COMPACT_FORMATS = {10: "%Y%m%d%H%M", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%3f"}
 _SERIAL_OF_1970 = 25_569
 _RANGE_MS = (-62_091 * DAY_MS, 84_006 * DAY_MS)  # the years 1800 to 2199
@@ -36,6 +41,8 @@ class StampReader:
                 stamps["wall"] // DAY_MS, _clock_texts(clock), blank_is_midnight=False
             )
         wall = pl.col("wall")
+        if stamps["wall"].is_between(*_RANGE_MS).all():
+            return stamps
         return stamps.with_columns(pl.when(wall.is_between(*_RANGE_MS)).then(wall))
 
     def _read(self, time: pl.Series) -> pl.DataFrame:
@@ -48,7 +55,7 @@ class StampReader:
         if time.dtype.is_numeric():
             return self._from_numbers(time)
         text = time.cast(pl.String)
-        if (common := _in_common_format(text)) is not None:
+        if (common := _in_one_format(text, self.options.date_order)) is not None:
             return common
         text = text.str.strip_chars(" \t'\"=\u00a0")
         numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
@@ -134,23 +141,23 @@ def _parse(text: pl.Series, form: str) -> pl.Series:
     return text.str.to_datetime(form, time_unit="ms", strict=False, cache=False).dt.epoch("ms")
 
 
-def _in_common_format(text: pl.Series) -> pl.DataFrame | None:
-    """Read, without the cost of splitting, a column that has one ISO format throughout."""
-    first = text.drop_nulls().head(1)
-    if not first.str.contains(r"^\d{4}-\d\d-\d\d").any():
+def _in_one_format(text: pl.Series, date_order: str | None) -> pl.DataFrame | None:
+    """Read, several times faster than by splitting, a column spelled throughout like its first."""
+    match = _REGULAR.fullmatch(text.head(100).drop_nulls().first() or "")  # type: ignore[arg-type]
+    if match is None or (clock := read_clock(f"00:00{match['zone']}")) is None or clock.zone:
         return None
-    forms = [(form, None) for form in _COMMON_FORMATS]
-    forms += [
-        (f"%Y-%m-%d{t}%H:%M:%S{f}{z}", 0 if z else None)
-        for t in " T"
-        for f in ("", "%.f")
-        for z in ("", "Z", "+00:00")
-    ]
-    for form, offset in forms:
-        if _parse(first, form).count():
-            wall = _parse(text, form)
-            return _stamps(wall, offset) if wall.count() == text.count() else None
-    return None
+    mark = match["iso"] or match["mark"]
+    days = {"ymd": ("%Y", "%m", "%d"), "dmy": ("%d", "%m", "%Y"), "mdy": ("%m", "%d", "%Y")}
+    orders = ["ymd"] if match["iso"] else [o for o in ORDERS[:2] if date_order in (None, o)]
+    fraction = f"%.{len(match['fraction']) - 1}f" if match["fraction"] else ""
+    time = f"{match['t']}%H:%M{':%S' if match['seconds'] else ''}{fraction}" if match["t"] else ""
+    forms = [mark.join(days[order]) + time + match["zone"] for order in orders]
+    sample = text.gather_every(len(text) // 1000 + 1)
+    forms = [form for form in forms if _parse(sample, form).count() == sample.count()]
+    if len(forms) != 1:
+        return None
+    wall = _parse(text, forms[0])
+    return _stamps(wall, clock.offset_ms) if wall.count() == text.count() else None
 
 
 def _are_midnights(numbers: pl.Series) -> bool:

@@ -46,7 +46,7 @@ def _habitual_bars(bars: Bars, until_ms: NDArray[np.int64]) -> NDArray[np.int64]
     """Count, from 1970, the usual times of day on the usual weekdays before each moment."""
     days, clocks = np.divmod(bars.time_ms, DAY_MS)
     if bars.interval_ms > DAY_MS or days[-1] - days[0] < 3:
-        return -((bars.time_ms[0] - until_ms) // bars.interval_ms)
+        return -((int(bars.time_ms[0]) - until_ms) // bars.interval_ms)
     week = (_usual(days % 7)[:, None] * DAY_MS + _usual(clocks)).ravel()
     weeks, rest_ms = np.divmod(until_ms, 7 * DAY_MS)
     return np.asarray(weeks * len(week) + np.searchsorted(week, rest_ms))
@@ -54,7 +54,7 @@ def _habitual_bars(bars: Bars, until_ms: NDArray[np.int64]) -> NDArray[np.int64]
 
 def _usual(values: NDArray[np.int64]) -> NDArray[np.int64]:
     distinct, counts = np.unique(values, return_counts=True)
-    return distinct[counts * 3 > counts.max()]
+    return np.extract(counts * 3 > counts.max(), distinct)
 
 
 def find_jumps(bars: Bars, instrument: Instrument) -> list[Jump]:

@@ -111,7 +111,7 @@ def find_clock(
     if at_close is None and (at_close := bool(short_ms) or _fits_closes(sample, hours)):
         checks.findings.note("The stamps fit the bars' closes. If they are opens: --stamps open.")
     checks.findings.stamps = "close" if at_close else "open"
-    clock = BarClock(hours, interval_ms, at_close, short_ms)
+    clock = BarClock(hours, interval_ms, bool(at_close), short_ms)
     _check_hours(rows, clock.opens(sample), clock, checks)
     return clock
 

@@ -20,7 +20,8 @@ def _route_requests(timeout_s: float, base_url: str) -> None:
             url = urlsplit(request.url)
             request.url = f"{base_url.rstrip('/')}{url.path}?{url.query}"
             settings["proxies"] = {}  # these were chosen for the address that was replaced
-        return send(adapter, request, **settings | {"timeout": timeout_s})
+        settings["timeout"] = timeout_s
+        return send(adapter, request, **settings)
 
     HTTPAdapter.send = routed  # type: ignore[method-assign, assignment]
 

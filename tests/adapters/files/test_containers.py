@@ -129,6 +129,16 @@ def test_typed_columns_are_read(read, write, stamps):
     assert (times_of(prices), prices_of(prices)) == (MINUTES, PRICES)
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_long_file_is_checked_to_its_end(read, refusal, tmp_path, ending):
+    rows = ["time,close", *(f"{1_700_000_040 + 60 * n},{100 + n}.5" for n in range(20_000))]
+    path = tmp_path / "[a] *.csv"
+    path.write_bytes(ending.join([*rows, "Source: a vendor"]).encode())
+    assert read(path).bars.close[-1] == 20_099.5
+    path.write_bytes(ending.join([*rows, "1800000000,-1"]).encode())
+    assert "line 20002: the close is not positive" in refusal(path)
+
+
 def test_a_file_past_the_limit_is_refused_unread(refusal, tmp_path):
     with (tmp_path / "huge.csv").open("wb") as sparse:
         sparse.truncate(MAX_BYTES + 1)
