@@ -80,7 +80,8 @@ class CostSchedule:
             rate = costs.fee(one, one, same_day_size) - fixed
             terms.append((float(rate), float(fixed / multiplier + costs.slippage(one))))
         rows = np.array(terms)[np.searchsorted(self.first_days[1:], trading_days, side="right")]
-        return rows[:, 0] + rows[:, 1] / prices
+        rates: NDArray[np.float64] = rows[:, 0] + rows[:, 1] / prices
+        return rates
 
 
 def _plain(number: Decimal) -> str:

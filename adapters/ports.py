@@ -61,7 +61,7 @@ class Broker(Protocol):
 
 
 class Venue(Protocol):
-    """One connection, shared by all books. `InputError` means that it cannot be traded correctly."""
+    """One connection, shared by all books. `InputError` means that it is not fit to trade."""
 
     @property
     def clock_skew_ms(self) -> int:

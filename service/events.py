@@ -16,11 +16,12 @@ class EventKind(StrEnum):
     ORDER_UNKNOWN = "order-unknown"
     ORPHAN_CANCELLED = "orphan-cancelled"
     ROLL = "roll"  # the subject is the new contract
-    # Something that a reader of the result must know. Subjects: in-sample, few-lots, calendar.
+    # Something that a reader of the result must know. Subjects: in-sample, few-lots, calendar,
+    # short-history.
     NOTICE = "notice"
     FAULT = "fault"  # a book's loop failed and goes on; the subject is the kind of error
     # These have tables of their own, so they reach listeners but not the `events` table.
-    TARGET = "target"  # values: target, close, position, equity, model
+    TARGET = "target"  # values: bar_ms, target, close, position, equity, model
     FILL = "fill"  # values: order_id, symbol, quantity, price, fee_value, position
 
 

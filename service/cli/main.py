@@ -5,7 +5,7 @@ import sys
 import typer
 
 from adapters.errors import InputError, VenueError
-from service.cli import data
+from service.cli import audit, daemon, data, demo, models, operate, replay, report, train
 from service.errors import UserError
 from strategies.errors import StrategyError
 
@@ -20,6 +20,21 @@ app = typer.Typer(
 )
 
 
+for command in (
+    demo.demo,
+    replay.replay,
+    train.train,
+    daemon.init,
+    daemon.check,
+    daemon.run,
+    operate.status,
+    operate.halt,
+    operate.resume,
+    report.report,
+    audit.audit,
+):
+    app.command()(command)
+app.add_typer(models.app, name="models")
 app.add_typer(data.app, name="data")
 
 

@@ -4,7 +4,7 @@ import fcntl
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from service.errors import UserError
@@ -31,6 +31,19 @@ def create_or_open(folder: Path | None) -> sqlite3.Connection:
         _check_format(connection, path)
         connection.execute("PRAGMA synchronous = FULL")  # an intent must outlive a power cut
     return connection
+
+
+def rehearsal_copy(folder: Path) -> sqlite3.Connection:
+    """Return a journal in memory with the folder's state, on which a start can be tried out."""
+    copy = create_or_open(None)
+    if (folder / JOURNAL_NAME).exists():
+        with closing(open_readonly(folder)) as original:
+            original.execute("BEGIN")
+            for table in ("run", "books", "state"):
+                for row in original.execute(f"SELECT * FROM {table}"):  # noqa: S608
+                    marks = ", ".join("?" * len(row))
+                    copy.execute(f"INSERT INTO {table} VALUES ({marks})", row)  # noqa: S608
+    return copy
 
 
 def open_readonly(folder: Path) -> sqlite3.Connection:

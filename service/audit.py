@@ -1,0 +1,93 @@
+"""Recomputes every journaled decision from the journaled bars and models."""
+
+import json
+import math
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from adapters.bars import Bar, Bars
+from service.journal.terms import BookTerms
+from service.models.store import ModelStore
+from service.models.windows import adjusted_prices
+from strategies.catalog import load_strategy
+from strategies.policy import Policy
+
+TOLERANCE = 1e-4  # a network gives a batch and a single window slightly different last digits
+_BATCH_DECISIONS = 8192
+
+
+@dataclass(frozen=True)
+class Difference:
+    book: str
+    time_ms: int
+    model: str
+    journaled: float | None
+    recomputed: float | None
+
+
+@dataclass
+class Audit:
+    decisions: int = 0
+    differences: list[Difference] = field(default_factory=list)
+
+
+def audit(connection: sqlite3.Connection, folder: Path) -> Audit:
+    result = Audit()
+    connection.execute("BEGIN")  # one snapshot, while a daemon may be writing
+    for book_id, text in connection.execute("SELECT id, terms FROM books").fetchall():
+        terms = BookTerms(**json.loads(text))
+        for time_ms, model, journaled, target in _recompute(connection, book_id, terms, folder):
+            result.decisions += 1
+            if journaled is None or target is None:
+                agrees = journaled is target
+            else:
+                agrees = abs(journaled - target) <= TOLERANCE
+            if not agrees:
+                result.differences.append(Difference(terms.name, time_ms, model, journaled, target))
+    return result
+
+
+def _recompute(
+    connection: sqlite3.Connection, book_id: int, terms: BookTerms, folder: Path
+) -> Iterator[tuple[int, str, float | None, float | None]]:
+    """Each decision starts from the journaled one before it, so that one fault shows once."""
+    strategy = load_strategy(terms.strategy, terms.preset, terms.options)
+    store, previous = ModelStore(folder), 0.0
+    cursor = connection.execute(
+        "SELECT time_ms, model, target FROM decisions WHERE book = ? ORDER BY time_ms", (book_id,)
+    )
+    while batch := cursor.fetchmany(_BATCH_DECISIONS):
+        for model, group in groupby(batch, key=lambda row: row[1]):
+            rows = list(group)
+            policy = strategy.policy(store.load(model) if strategy.learns else None)
+            signals = _signals(connection, book_id, terms, policy, rows[0][0], rows[-1][0])
+            for time_ms, _, journaled in rows:
+                signal = signals.get(time_ms)
+                target = math.nan if signal is None else policy.target(signal, previous)
+                yield time_ms, model, journaled, target if -1 <= target <= 1 else None
+                previous = previous if journaled is None else journaled
+
+
+def _signals(
+    connection: sqlite3.Connection,
+    book_id: int,
+    terms: BookTerms,
+    policy: Policy,
+    first_ms: int,
+    last_ms: int,
+) -> dict[int, list[float]]:
+    select = f"SELECT {', '.join(Bar._fields)} FROM bars WHERE book = ? AND time_ms"  # noqa: S608
+    before = connection.execute(
+        f"{select} < ? ORDER BY time_ms DESC LIMIT ?", (book_id, first_ms, policy.lookback_bars - 1)
+    ).fetchall()
+    own = connection.execute(
+        f"{select} BETWEEN ? AND ? ORDER BY time_ms", (book_id, first_ms, last_ms)
+    ).fetchall()
+    bars = Bars.from_rows(terms.interval_ms, before[::-1] + own)
+    if len(bars) < policy.lookback_bars:
+        return {}
+    signals = policy.signals(adjusted_prices(bars)).tolist()
+    return dict(zip(bars.time_ms[-len(signals) :].tolist(), signals, strict=True))

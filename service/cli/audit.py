@@ -1,0 +1,39 @@
+"""`tillerd audit`: do the journal's bars and models still give its decisions?"""
+
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from service.journal.database import open_readonly
+
+_SHOWN_DIFFERENCES = 50
+
+
+def audit(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A replay's folder, or a daemon's state folder.")
+    ],
+) -> None:
+    """Recompute each journaled decision, and show any that differs. Exits with 1 if one does.
+
+    Example: tillerd audit runs/momentum
+    """
+    from service import audit as auditing
+
+    with closing(open_readonly(folder)) as connection:
+        result = auditing.audit(connection, folder)
+    for found in result.differences[:_SHOWN_DIFFERENCES]:
+        time = datetime.fromtimestamp(found.time_ms / 1000, UTC).isoformat()
+        typer.echo(
+            f"{found.book} {time} model {found.model}: the journal has {found.journaled}, "
+            f"and the model gives {found.recomputed}"
+        )
+    count = len(result.differences)
+    typer.echo(
+        f"{result.decisions:,} decisions recomputed: {f'{count:,}' if count else 'none'} differ."
+    )
+    if count:
+        raise typer.Exit(1)

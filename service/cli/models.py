@@ -1,0 +1,91 @@
+"""`tillerd models`: see and change which model serves."""
+
+import json
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adapters.wall_clock import wall_ms
+from service.cli import options
+from service.cli.operate import send
+from service.control import Command
+from service.journal.database import open_readonly
+from service.state_folder import state_folder
+
+app = typer.Typer(
+    help="List, promote and roll back a daemon's models.",
+    epilog="Example: tillerd models list",
+    no_args_is_help=True,
+)
+
+
+@app.command("list")
+def list_models(
+    config: options.Config = options.DEFAULT_CONFIG,
+    book: options.BookName = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List each model that was promoted or rejected, oldest first.
+
+    Example: tillerd models list --config tillerd.toml
+    """
+    with closing(open_readonly(state_folder(config))) as connection:
+        events = connection.execute(
+            "SELECT name, subject, time_ms, kind, detail FROM events JOIN books ON books.id = book "
+            "WHERE kind IN ('model-promoted', 'model-rejected') AND name = coalesce(?, name) "
+            "ORDER BY events.id",
+            (book,),
+        ).fetchall()
+    serving = {event[0]: event for event in events if event[3] == "model-promoted"}
+    rows = []
+    for event in events:
+        name, model_id, time_ms, kind, detail = event
+        state = "served" if kind == "model-promoted" else "rejected"
+        rows.append(
+            {
+                "book": name,
+                "id": model_id,
+                "time": f"{datetime.fromtimestamp(time_ms / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}",
+                "state": "serving" if serving.get(name) is event else state,
+                "detail": detail,
+            }
+        )
+    lines = ["{book}  {id}  {time}  {state:8}  {detail}".format(**row) for row in rows]
+    typer.echo(json.dumps(rows, indent=2) if as_json else "\n".join(lines) or "No models yet.")
+
+
+@app.command()
+def promote(
+    model: Annotated[str, typer.Argument(help="An id from `models list`, or a bundle's path.")],
+    config: options.Config = options.DEFAULT_CONFIG,
+    book: options.BookName = None,
+) -> None:
+    """Serve a model from the next bar on.
+
+    Example: tillerd models promote model.safetensors --config tillerd.toml
+    """
+    from service.models.store import MODEL_ID, ModelStore
+    from strategies.bundle import load_model
+
+    folder = state_folder(config)
+    open_readonly(folder).close()  # refuses a folder in which nothing has run
+    store = ModelStore(folder)
+    if MODEL_ID.fullmatch(model):
+        bundle = store.load(model)
+    else:
+        store.add(bundle := load_model(Path(model)))
+    send(folder, Command("promote", wall_ms(), book, bundle.id))
+
+
+@app.command()
+def rollback(
+    config: options.Config = options.DEFAULT_CONFIG, book: options.BookName = None
+) -> None:
+    """Go back to the model that served before this one.
+
+    Example: tillerd models rollback --config tillerd.toml
+    """
+    send(state_folder(config), Command("rollback", wall_ms(), book))

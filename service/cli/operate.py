@@ -1,0 +1,141 @@
+"""`tillerd status`, `halt` and `resume`. They import little: an operator is in a hurry."""
+
+import json
+import sqlite3
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from adapters.wall_clock import wall_ms
+from service.cli import options
+from service.control import Command
+from service.errors import UserError
+from service.journal import commands
+from service.journal.database import is_locked, open_for_commands, open_readonly
+from service.state_folder import STATUS_NAME, state_folder
+
+_REPLY_PATIENCE_S = 15
+
+
+def halt(
+    config: options.Config = options.DEFAULT_CONFIG,
+    hold: Annotated[bool, typer.Option("--hold", help="Keep the position.")] = False,
+    book: options.BookName = None,
+    reason: Annotated[str, typer.Option(help="A note for the journal.")] = "",
+) -> None:
+    """Flatten and stop trading, until `tillerd resume`.
+
+    Example: tillerd halt --config tillerd.toml --reason "exchange outage"
+    """
+    note = " ".join("".join(c if c.isprintable() else " " for c in reason).split())[:500]
+    send(state_folder(config), Command("hold" if hold else "halt", wall_ms(), book, reason=note))
+
+
+def resume(config: options.Config = options.DEFAULT_CONFIG, book: options.BookName = None) -> None:
+    """Clear every halt. After a drawdown halt, the peak starts anew from present equity.
+
+    Example: tillerd resume --config tillerd.toml
+    """
+    send(state_folder(config), Command("resume", wall_ms(), book))
+
+
+def status(
+    config: options.Config = options.DEFAULT_CONFIG, as_json: options.AsJson = False
+) -> None:
+    """Show whether the daemon runs, and each book's position, equity and switches.
+
+    Example: tillerd status --config tillerd.toml
+    """
+    folder = state_folder(config)
+    try:
+        snapshot = json.loads((folder / STATUS_NAME).read_bytes())
+    except (OSError, ValueError):
+        snapshot = {"books": []}  # it has not run yet, or is still starting
+    snapshot["running"] = is_locked(folder)
+    snapshot["queued"] = []
+    if snapshot["books"]:
+        with closing(open_readonly(folder)) as connection:
+            snapshot["queued"] = [command.action for _, command in commands.unanswered(connection)]
+    typer.echo(json.dumps(snapshot, indent=2) if as_json else "\n".join(_lines(snapshot, folder)))
+
+
+def send(folder: Path, command: Command) -> None:
+    """Queue the command, and print the daemon's reply if it is running."""
+    with closing(open_for_commands(folder)) as connection:
+        names = [name for (name,) in connection.execute("SELECT name FROM books")]
+        if command.book not in (None, *names):
+            raise UserError(
+                f"There is no book {command.book!r}. The books are: {', '.join(names)}."
+            )
+        try:
+            command_id = commands.post(connection, command)
+        except sqlite3.Error as error:
+            raise UserError(f"Cannot write the command to {folder}: {error}.") from None
+        give_up_at_s = time.monotonic() + _REPLY_PATIENCE_S
+        while (reply := commands.reply_to(connection, command_id)) is None and is_locked(folder):
+            if time.monotonic() > give_up_at_s:
+                typer.echo("The daemon has not answered. The command stays queued.", err=True)
+                raise typer.Exit(1)
+            time.sleep(0.01)
+    if reply is None:
+        typer.echo(
+            f"The daemon is not running, so nothing is traded now. The {command.action} is "
+            "recorded, and comes first at its next start."
+        )
+    elif reply.ok:
+        typer.echo(reply.message)
+    else:
+        raise UserError(reply.message)
+
+
+def _lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
+    if not snapshot["books"]:
+        return [
+            f"Starting on {folder}." if snapshot["running"] else f"Nothing has run on {folder}."
+        ]
+    state = "running" if snapshot["running"] else "not running"
+    lines = [
+        f"{snapshot['name']} is {state}: {snapshot['mode']} mode on {snapshot['venue']}, "
+        f"as of {_time(snapshot['time_ms'])}"
+    ]
+    if len(snapshot["books"]) > 1:
+        lines += ["", "account", *_risk_lines(snapshot["risk"], snapshot["books"][0]["currency"])]
+    for book in snapshot["books"]:
+        lines += ["", *_book_lines(book), *_risk_lines(book["risk"], book["currency"])]
+    if snapshot["queued"]:
+        lines += ["", f"Queued for the daemon: {', '.join(snapshot['queued'])}"]
+    return lines
+
+
+def _book_lines(book: dict[str, Any]) -> list[str]:
+    target = "none yet" if book["target"] is None else f"{book['target']:+.2f}"
+    model = book["model"]
+    return [
+        f"{book['name']}: {book['strategy']} on {book['symbol']}",
+        f"  last bar  {_time(book['last_bar_ms'])}{'' if book['market_open'] else ', market shut'}",
+        f"  model     {model['id'] or 'none yet'}{', retraining' if model['retraining'] else ''}",
+        f"  target    {target}",
+        f"  position  {book['position']:.10g}, which is {book['exposure']:+.2f} of equity",
+        *([f"  stop      {book['stop_price']:.10g}"] if book["stop_price"] else []),
+    ]
+
+
+def _risk_lines(risk: dict[str, Any], currency: str) -> list[str]:
+    limit = f"limit {risk['drawdown_limit']:.0%}" if risk["drawdown_limit"] else "no limit"
+    gain = risk["equity"] / risk["capital"] - 1
+    return [
+        f"  equity    {risk['equity']:,.2f} {currency}".rstrip() + f" ({gain:+.2%})",
+        f"  drawdown  {risk['drawdown']:.2%}, {limit}",
+        *(f"  switch    {name}: {reason}" for name, reason in risk["switches"].items()),
+        *(["  HALTED until `tillerd resume`"] if risk["halted"] else []),
+    ]
+
+
+def _time(time_ms: int | None) -> str:
+    if time_ms is None:
+        return "none yet"
+    return f"{datetime.fromtimestamp(time_ms / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,76 @@
+"""Options that several commands share, so that each is worded once."""
+
+import tomllib
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from service.errors import UserError
+
+DEFAULT_CONFIG = Path("tillerd.toml")
+
+
+def _parse_date(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a date. Write it as 2017-07-03.") from None
+
+
+def date_option(name: str, purpose: str) -> Any:
+    return typer.Option(name, help=purpose, parser=_parse_date, metavar="DATE")
+
+
+PriceFile = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A file of prices, or a folder of them.")
+]
+Config = Annotated[
+    Path,
+    typer.Option("--config", metavar="FILE", envvar="TILLERD_CONFIG", help="The configuration."),
+]
+BookName = Annotated[str | None, typer.Option(metavar="NAME", help="One book. Default: all.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+StrategyName = Annotated[
+    str, typer.Option(metavar="NAME", help="lstm-ddpg, rrl, momentum or buy-and-hold.")
+]
+Preset = Annotated[
+    str, typer.Option(metavar="NAME", help='"paper" trains as the method\'s source does.')
+]
+InstrumentName = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="IF, HSI or MHI. Default: fractional lots and no hours."),
+]
+Contracts = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Your changes to the futures' terms.")
+]
+Periods = Annotated[
+    str | None, typer.Option(help="Keep only these periods, such as morning,afternoon.")
+]
+CostBps = Annotated[
+    float | None, typer.Option(metavar="X", help="Replace fees and slippage together, per side.")
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the training.")]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change one of the strategy's settings."),
+]
+
+
+def strategy_options(changes: list[str] | None) -> dict[str, Any]:
+    """Read each value as TOML, or else as plain text."""
+    options = {}
+    for change in changes or ():
+        key, equals, text = change.partition("=")
+        if not equals:
+            raise UserError(f"--set takes KEY=VALUE, as in --set lags=20, and not {change!r}.")
+        try:
+            options[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            options[key.strip()] = text.strip()
+    return options
+
+
+def period_names(periods: str | None) -> list[str] | None:
+    return None if periods is None else periods.replace(",", " ").split()

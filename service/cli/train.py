@@ -1,0 +1,94 @@
+"""`tillerd train`: a model bundle from a file of bars."""
+
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from adapters.files.options import ReadOptions
+from service.cli import options
+from service.cli.file_options import with_file_options
+from service.cli.progress import progress_bar
+from service.errors import UserError
+
+
+@with_file_options
+def train(
+    file: options.PriceFile,
+    strategy: options.StrategyName,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The bundle to write: one file.")],
+    reading: ReadOptions,
+    preset: options.Preset = "default",
+    changes: options.Changes = None,
+    instrument: options.InstrumentName = None,
+    contracts: options.Contracts = None,
+    periods: options.Periods = None,
+    first_day: Annotated[
+        date | None, options.date_option("--from", "The first day to train on.")
+    ] = None,
+    train_until: Annotated[
+        date | None, options.date_option("--train-until", "The last day to train on.")
+    ] = None,
+    validate_until: Annotated[
+        date | None, options.date_option("--validate-until", "The last day to validate on.")
+    ] = None,
+    cost_bps: options.CostBps = None,
+    seed: options.Seed = 0,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace PATH.")] = False,
+) -> None:
+    """Train a model and write its bundle.
+
+    Given one date or none, lstm-ddpg validates on the last fifth of its bars. Without --from, rrl
+    trains on the last 30 trading days.
+
+    Example: tillerd train prices.csv --strategy lstm-ddpg --out model.safetensors
+    --train-until 2014-06-30 --validate-until 2017-06-30
+    """
+    from service.configuration import settings_from_options
+    from service.planning import book_plan, book_tape
+    from service.training import train_on
+    from strategies.bundle import save_model
+
+    if out.is_dir() or (out.exists() and not overwrite):
+        raise UserError(f"{out} already exists. Name a new file, or add --overwrite for a bundle.")
+    book = {
+        "file": file,
+        "read": reading,
+        "strategy": strategy,
+        "preset": preset,
+        "options": options.strategy_options(changes),
+        "instrument": instrument,
+        "periods": options.period_names(periods),
+        "cost_bps": cost_bps,
+        "seed": seed,
+    }
+    (settings,) = settings_from_options(books=[book]).books
+    tape = book_tape(settings, contracts)
+    plan = book_plan(settings, tape.instrument, tape.bars.interval_ms)
+    for note in tape.notes:
+        typer.echo(note, err=True)
+    with progress_bar(f"Training {strategy}") as progress:
+        model = train_on(
+            tape,
+            plan.strategy,
+            seed,
+            progress,
+            first_day=first_day,
+            train_until=train_until,
+            validate_until=validate_until,
+        )
+    save_model(model, out)
+
+    def day(time_ms: int) -> date:
+        moment = datetime.fromtimestamp(time_ms / 1000, UTC)
+        return moment.astimezone(ZoneInfo(tape.instrument.hours.zone)).date()
+
+    card, costs = model.card, tape.instrument.costs.entries[-1].describe(tape.instrument.currency)
+    typer.echo(f"Wrote model {model.id} to {out}.")
+    typer.echo(f"Trained on {day(card.first_time_ms)} to {day(card.last_trained_ms)}, at {costs}.")
+    if card.validation:
+        figures = ", ".join(f"{k.replace('_', ' ')} {v:.4g}" for k, v in card.validation.items())
+        typer.echo(f"Validated to {day(card.last_seen_ms)}: {figures}.")
+    typer.echo(f"Only bars after {day(card.last_seen_ms)} can show whether it has an edge.")

@@ -1,0 +1,66 @@
+"""The process in which retrains run, one at a time, away from the event loop."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from service.models.candidate import Candidate, Job, make_candidate
+
+_IDLE_S = 60  # then it ends, and gives back the memory that torch and numba took
+
+
+class TrainingProcess:
+    def __init__(self, niceness: int) -> None:
+        self._niceness = niceness
+        self._turn = asyncio.Lock()
+        self._pool: ProcessPoolExecutor | None = None
+        self._idle: asyncio.TimerHandle | None = None
+
+    async def __call__(self, job: Job) -> Candidate:
+        async with self._turn:
+            if self._idle:
+                self._idle.cancel()
+            loop = asyncio.get_running_loop()
+            try:
+                async with asyncio.timeout(job.settings.deadline_s):
+                    return await loop.run_in_executor(self._start(), make_candidate, job)
+            except TimeoutError:
+                self.stop()
+                raise TimeoutError(f"it ran past {job.settings.deadline_s:g} s.") from None
+            except BrokenProcessPool:
+                self.stop()
+                raise ChildProcessError("the training process was killed.") from None
+            finally:
+                self._idle = loop.call_later(_IDLE_S, self.stop)
+
+    def stop(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            for child in multiprocessing.active_children():
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid or 0, signal.SIGKILL)
+                child.kill()
+            pool.shutdown(cancel_futures=True)
+
+    def _start(self) -> ProcessPoolExecutor:
+        if self._pool is None:
+            context = multiprocessing.get_context("spawn")
+            self._pool = ProcessPoolExecutor(1, context, _prepare_worker, (self._niceness,))
+        return self._pool
+
+
+def _prepare_worker(niceness: int) -> None:
+    os.setpgid(0, 0)  # out of Ctrl-C's reach, and one group to kill with all its own workers
+    os.nice(niceness)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+
+
+def _die_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,89 @@
+"""From settings to plans: names become instruments, strategies, models and bars."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from adapters.costs import CostSchedule
+from adapters.intervals import parse_interval
+from adapters.market import Instrument
+from adapters.replay import Tape, read_tape
+from service.errors import UserError
+from service.loops.replay import ReplayBook
+from service.models.store import ModelStore
+from service.plan import BookPlan
+from service.run import RunPlan
+from service.settings import BookSettings, Settings
+from strategies.bundle import load_model
+from strategies.catalog import load_strategy
+
+
+def run_plan(settings: Settings, store: ModelStore, account: str = "paper") -> RunPlan:
+    replaying = settings.mode == "replay"
+    return RunPlan(
+        name=settings.name,
+        mode=settings.mode,
+        venue="file" if replaying else settings.venue.name.lower(),
+        account=account,
+        fill=settings.replay.fill if replaying else "live",
+        risk=settings.risk,
+        execution=settings.execution,
+        store=store,
+    )
+
+
+def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> BookPlan:
+    return BookPlan(
+        instrument=instrument,
+        interval_ms=interval_ms,
+        strategy=load_strategy(book.strategy, book.preset, book.options),
+        name=book.name,
+        preset=book.preset,
+        options=book.options,
+        model=load_model(book.model) if book.model else None,
+        seed=book.seed,
+        capital=book.capital,
+        leverage=book.leverage,
+        band=book.band,
+        retrain=book.retrain,
+        plain_file=book.instrument is None,
+        variants_tried=book.variants_tried,
+    )
+
+
+def with_stated_costs(instrument: Instrument, book: BookSettings) -> Instrument:
+    if book.cost_bps is None:
+        return instrument
+    return replace(instrument, costs=CostSchedule.flat(book.cost_bps))
+
+
+def future(book: BookSettings, contracts_file: Path | None) -> Instrument:
+    from adapters.futures.contracts import load_instrument
+
+    return load_instrument(book.instrument or "", book.periods, contracts_file)
+
+
+def book_tape(book: BookSettings, contracts_file: Path | None) -> Tape:
+    assert book.file is not None
+    if book.periods and not book.instrument:
+        raise UserError("Periods belong to an instrument's hours. Name the instrument too.")
+    instrument = future(book, contracts_file) if book.instrument else Instrument(book.file.stem)
+    reading = replace(book.read, interval=book.interval or book.read.interval)
+    return read_tape(
+        book.file,
+        reading,
+        with_stated_costs(instrument, book),
+        chosen_hours_only=book.periods is not None,
+    )
+
+
+def replay_books(settings: Settings) -> list[ReplayBook]:
+    books, dates = [], settings.replay
+    for book in settings.books:
+        tape = book_tape(book, settings.contracts_file).until(dates.last_day)
+        plan = book_plan(book, tape.instrument, tape.bars.interval_ms)
+        books.append(ReplayBook(plan, tape, tape.first_on(dates.first_day)))
+    return books
+
+
+def interval_ms(book: BookSettings) -> int:
+    return parse_interval(book.interval or "")

@@ -1,0 +1,192 @@
+"""A run: one account's journal and books, with the operator's view of them and hand on them."""
+
+import math
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from adapters.ports import Broker
+from adapters.wall_clock import wall_ms
+from service.book import Book
+from service.control import Command, Reply
+from service.errors import UserError
+from service.journal.terms import BookTerms
+from service.journal.writer import Journal
+from service.models.store import ModelStore
+from service.plan import BookPlan
+from service.status import Status, Switch
+from service.trading.execution import OrderState
+from service.trading.ledger import Ledger
+from service.trading.portfolio import Portfolio
+from service.trading.settings import ExecutionSettings, RiskSettings
+from service.trading.switches import NEEDS_RESUME
+from strategies.errors import StrategyError
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    name: str = "tillerd"
+    mode: str = "replay"
+    venue: str = "file"
+    account: str = "paper"
+    fill: str = "next-open"  # "close", or "live" on the wall clock
+    risk: RiskSettings = field(default_factory=RiskSettings)
+    execution: ExecutionSettings = field(default_factory=ExecutionSettings)
+    store: ModelStore | None = None
+
+
+class Run:
+    def __init__(self, plan: RunPlan, journal: Journal) -> None:
+        journal.bind(
+            {"mode": plan.mode, "venue": plan.venue, "account": plan.account, "fill": plan.fill}
+        )
+        journal.remember("name", plan.name)
+        self.plan = plan
+        self.journal = journal
+        self.portfolio = Portfolio(journal, plan.risk, plan.execution, collared=plan.mode == "live")
+        self.books: list[Book] = []
+        self.earlier_books = journal.stored_terms()
+        self.on_command: Callable[[], None] = lambda: None
+        self._store = plan.store
+
+    def add_book(self, plan: BookPlan, capital: Decimal, broker: Broker | None = None) -> Book:
+        """A book that states no capital keeps the one it began with."""
+        if plan.capital is None and plan.name in self.earlier_books:
+            capital = Decimal(self.earlier_books[plan.name].capital)
+        self._check_neighbours(plan)
+        page = self.journal.open_book(self._terms(plan, capital))
+        book = Book(plan, capital, page, self.portfolio, self._store, broker)
+        self.books.append(book)
+        self.portfolio.traders.append(book.trader)
+        return book
+
+    def begin(self) -> None:
+        """Call once every book is added. Until then nothing is on disk."""
+        for name in self.earlier_books.keys() - {book.plan.name for book in self.books}:
+            self._check_left_flat(name)
+        self.portfolio.settle_members()
+        self.journal.commit()
+
+    def status(self, *, ready: bool) -> Status:
+        plan, now_ms = self.plan, wall_ms()
+        books = [book.status(now_ms) for book in self.books]
+        risk = self.portfolio.status()
+        return Status(
+            plan.name, plan.mode, plan.venue, self.journal.clock(), ready, risk, books=books
+        )
+
+    def obey(self, command: Command) -> Reply:
+        """Carry out a command in memory. The caller commits."""
+        try:
+            books = self._books_for(command)
+            if command.action == "resume":
+                reply = self._resume(command, books)
+            elif command.action in ("halt", "hold"):
+                reply = self._halt(command, books)
+            else:
+                reply = self._change_model(command, books)
+        except (UserError, StrategyError) as error:
+            return Reply(False, str(error))
+        self.on_command()
+        return reply
+
+    def commit_reply(self, reply: Reply) -> Reply:
+        try:
+            self.journal.commit()
+        except sqlite3.Error as error:
+            return Reply(reply.ok, f"{reply.message} It is not yet in the journal: {error}.")
+        return reply
+
+    def _books_for(self, command: Command) -> list[Book]:
+        books = [book for book in self.books if command.book in (None, book.plan.name)]
+        if not books:
+            names = ", ".join(book.plan.name for book in self.books)
+            raise UserError(f"There is no book {command.book!r}. The books are: {names}.")
+        return books
+
+    def _halt(self, command: Command, books: list[Book]) -> Reply:
+        hold = command.action == "hold"
+        switches = books[0].trader.switches if command.book else self.portfolio.switches
+        reason = f"The operator halted it{f': {command.reason}' if command.reason else '.'}"
+        switches.latch(Switch.OPERATOR_HOLD if hold else Switch.OPERATOR, reason)
+        effect = "holding the position" if hold else "flattening"
+        return Reply(True, f"Halted {command.book or 'every book'}, and {effect}.")
+
+    def _resume(self, command: Command, books: list[Book]) -> Reply:
+        # A simulated latch has no place on the wall clock, and no money behind it.
+        issued_ms = math.inf if self.journal.simulated else command.issued_ms
+        cleared = {switch for book in books for switch in book.trader.resume(issued_ms)}
+        if command.book is None or len(self.books) == 1:
+            cleared.update(self.portfolio.losses.resume(issued_ms))
+        left = {switch for book in books for switch in book.trader.switches.in_force}
+        message = f"Cleared: {', '.join(sorted(cleared))}." if cleared else "Nothing was cleared."
+        if left & NEEDS_RESUME:
+            message += (
+                f" Still halted by: {', '.join(sorted(left & NEEDS_RESUME))}. That latched after "
+                "this command, or holds for the whole account: resume again, without --book."
+            )
+        elif left:
+            message += f" Still on, until it clears by itself: {', '.join(sorted(left))}."
+        return Reply(not left & NEEDS_RESUME, message)
+
+    def _change_model(self, command: Command, books: list[Book]) -> Reply:
+        if len(books) > 1:
+            raise UserError("There are several books. Name one with --book.")
+        keeper = books[0].keeper
+        if command.model and self._store:
+            keeper.promote(self._store.load(command.model), "The operator promoted it.")
+        else:
+            keeper.roll_back()
+        return Reply(True, f"Model {keeper.label} now serves {books[0].plan.name}.")
+
+    def _check_neighbours(self, plan: BookPlan) -> None:
+        for other in (book.plan for book in self.books):
+            ours, theirs = plan.instrument, other.instrument
+            same_coin = ours.spot_asset is not None and ours.spot_asset == theirs.spot_asset
+            if ours.name == theirs.name or same_coin:
+                raise UserError(
+                    f"Books {other.name!r} and {plan.name!r} both trade {ours.name}, and would "
+                    "fight over one position. Give each its own instrument, or its own daemon."
+                )
+            if ours.currency != theirs.currency:
+                raise UserError(
+                    f"Book {other.name!r} counts in {theirs.currency or 'no currency'} and "
+                    f"{plan.name!r} in {ours.currency or 'none'}, so their equity cannot be added "
+                    "up. Give each currency its own daemon."
+                )
+
+    def _check_left_flat(self, name: str) -> None:
+        ledger = self.journal.load_state(name, "ledger", Ledger)
+        orders = self.journal.load_state(name, "orders", OrderState)
+        lot_step = Decimal(self.earlier_books[name].lot_step)
+        if (ledger and abs(ledger.position) >= lot_step) or (orders and orders.working):
+            raise UserError(
+                f"Book {name!r} is no longer configured, but has a position or an order. "
+                f"Put it back, and flatten it with `tillerd halt --book {name}` before removing it."
+            )
+
+    def _terms(self, plan: BookPlan, capital: Decimal) -> BookTerms:
+        instrument, risk = plan.instrument, self.plan.risk
+        costs = instrument.costs.entries[-1].describe(instrument.currency)
+        if len(instrument.costs.entries) > 1:
+            costs += ", or the rates that held on the day"
+        return BookTerms(
+            name=plan.name,
+            instrument=instrument.name,
+            currency=instrument.currency,
+            multiplier=f"{instrument.multiplier.normalize():f}",
+            lot_step=f"{instrument.lot_step.normalize():f}",
+            capital=f"{capital.normalize():f}",
+            interval_ms=plan.interval_ms,
+            zone=instrument.hours.zone,
+            strategy=plan.strategy.name,
+            preset=plan.model.card.preset if plan.model else plan.preset,
+            seed=plan.model.card.seed if plan.model else plan.seed,
+            costs="the venue's own fees" if self.plan.mode == "live" else costs,
+            fill=self.plan.fill,
+            max_drawdown=float(risk.max_drawdown) if risk.kill_switches else None,
+            plain_file=plan.plain_file,
+            variants_tried=plan.variants_tried,
+            options=plan.options,
+        )

@@ -1,0 +1,223 @@
+"""Sending orders, and following each until its outcome is known and its fills are booked.
+
+| what happened | status | then |
+|---|---|---|
+| the intent is on disk, and no answer has come | pending | look it up; send nothing more |
+| the venue has it, or has not yet shown every fill | open | look it up; cancel at the deadline |
+| the venue said no | refused | a run of these stops ordering |
+| not found, once the request can no longer arrive | absent | the next cycle plans afresh |
+| it ended, and its fills add up | filled, cancelled | |
+"""
+
+import asyncio
+import re
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+import structlog
+
+from adapters.errors import OrderRefusedError, VenueError
+from adapters.hours import MINUTE_MS
+from adapters.market import Order, OrderReport
+from adapters.ports import Broker
+from service.events import EventKind
+from service.journal.rows import OrderRecord
+from service.journal.writer import Page
+from service.status import Switch
+from service.trading.ledger import Ledger
+from service.trading.settings import ExecutionSettings, RiskSettings
+from service.trading.switches import Switches
+
+OUR_ORDER_ID = re.compile(r"tl[0-9a-f]{16}")
+_IDS_PER_SECOND = 4096
+_FIRST_POLL_PAUSE_S = 0.05
+_log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class OrderState:
+    working: dict[str, OrderRecord] = field(default_factory=dict)
+    last_number: int = 0
+    refused_in_a_row: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)
+
+
+class Execution:
+    def __init__(
+        self,
+        page: Page,
+        broker: Broker,
+        ledger: Ledger,
+        switches: Switches,
+        settings: ExecutionSettings,
+        risk: RiskSettings,
+        *,
+        interval_ms: int,
+        journal_tag: int,
+    ) -> None:
+        self._page = page
+        self._broker = broker
+        self._ledger = ledger
+        self._switches = switches
+        self._settings = settings
+        self._risk = risk
+        self._id_prefix = f"tl{journal_tag:02x}{page.book_id:03x}"
+        self.state = page.track("orders", OrderState())
+        self.working = self.state.working
+        self.failed_requests = 0
+        # On the monotonic clock. After a restart the wait begins anew, which errs on the safe side.
+        self._waiting_since_s: dict[str, float] = {}
+        allowed = risk.max_orders_per_minute + 2 * (MINUTE_MS // interval_ms)
+        self._recent_ms: deque[int] = deque(maxlen=allowed)
+
+    def new_id(self, decision_ms: int) -> str:
+        """Return an id that spells out the book, the decision's bar and a count. None repeats."""
+        number = max(self.state.last_number + 1, decision_ms // 1000 * _IDS_PER_SECOND)
+        self.state.last_number = number
+        return f"{self._id_prefix}{number:011x}"
+
+    def in_flight(self) -> list[OrderRecord]:
+        """Return the working orders, less the stops."""
+        return [record for record in self.working.values() if record.order.stop_price is None]
+
+    def unsettled(self) -> list[OrderRecord]:
+        """Return the working orders, less the stops that are known to be waiting untouched."""
+        return [
+            record
+            for record in self.working.values()
+            if record.order.stop_price is None or record.status == "pending" or record.owed
+        ]
+
+    def is_overdue(self, record: OrderRecord) -> bool:
+        """Say whether the order has had all the time that it could need."""
+        patience_s = self._broker.request_lifetime_s + self._settings.order_deadline_s
+        return self._waited_s(record) > patience_s
+
+    def within_rate(self) -> bool:
+        """Count one more order, unless it is one too many for this minute: then latch."""
+        recent, now_ms = self._recent_ms, self._page.clock()
+        if len(recent) == recent.maxlen and now_ms - recent[0] < MINUTE_MS:
+            reason = f"More than {len(recent)} orders were wanted within a minute."
+            self._switches.latch(Switch.ORDER_RATE, reason)
+            recent.clear()
+            return False
+        recent.append(now_ms)
+        return True
+
+    async def send(self, order: Order, decision_ms: int, reason: str) -> OrderRecord:
+        """Journal the intent, send it once, and follow it until it ends or its deadline passes."""
+        record = self.working[order.id] = OrderRecord(order, decision_ms, reason)
+        self._page.save_order(record)
+        try:
+            self._page.secure()
+        except Exception:
+            self._finish(record, "absent")
+            raise
+        try:
+            self._absorb(record, await self._broker.submit(order))
+        except OrderRefusedError as refusal:
+            self._refuse(record, refusal)
+        except VenueError as error:
+            self.failed_requests += 1
+            self._page.event(EventKind.ORDER_UNKNOWN, order.id, f"No clear answer came: {error}")
+        if order.id in self.working and order.stop_price is None:
+            await self._follow(record)
+        return record
+
+    async def refresh(self, records: list[OrderRecord]) -> bool:
+        """Ask the venue about each of these orders. Say whether it answered for all."""
+        return all([await self._refresh(record) for record in records])
+
+    async def cancel(self, record: OrderRecord) -> None:
+        record.cancelling = True
+        await self._refresh(record)
+
+    async def _follow(self, record: OrderRecord) -> None:
+        pause_s = _FIRST_POLL_PAUSE_S
+        while True:
+            await self._refresh(record)
+            if record.order.id not in self.working or record.cancelling:
+                return
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, self._settings.order_deadline_s / 4)
+
+    async def _refresh(self, record: OrderRecord) -> bool:
+        order = record.order
+        # Read before asking: only a look-up that began after the request's lifetime proves absence.
+        waited_s = self._waited_s(record)
+        if order.stop_price is None and waited_s >= self._settings.order_deadline_s:
+            record.cancelling = True
+        if record.cancelling:
+            try:
+                await self._broker.cancel(order)
+            except VenueError as error:
+                self._note_failure("cancel", order, error)
+        try:
+            report = await self._broker.lookup(order)
+        except VenueError as error:
+            self._note_failure("look-up", order, error)
+            return False
+        if report is not None:
+            self._absorb(record, report)
+        elif waited_s >= self._broker.request_lifetime_s:
+            self._finish(record, "absent" if record.status == "pending" else "cancelled")
+        return True
+
+    def _absorb(self, record: OrderRecord, report: OrderReport) -> None:
+        order, page = record.order, self._page
+        for fill in report.fills:
+            if fill.id not in record.fill_ids:
+                record.fill_ids.append(fill.id)
+                record.booked += fill.quantity
+                page.add_fill(fill, self._ledger.book_fill(fill, order.reference_price), order.id)
+                if page.journal.listeners:
+                    self._announce(order, fill.quantity, fill.price, fill.fee_value)
+        if order.stop_price is not None:
+            if report.filled:
+                reason = f"The resting stop at {order.stop_price:f} was triggered."
+                self._switches.latch(Switch.DRAWDOWN, reason)
+        else:
+            self.state.refused_in_a_row = 0
+        record.owed = abs(record.booked) < abs(report.filled)
+        if report.done and not record.owed:
+            self._finish(record, "filled" if record.booked == order.quantity else "cancelled")
+        elif record.status != "open":
+            record.status = "open"
+            page.save_order(record)
+
+    def _refuse(self, record: OrderRecord, refusal: OrderRefusedError) -> None:
+        self._finish(record, "refused")
+        self._page.event(EventKind.ORDER_REFUSED, record.order.id, str(refusal))
+        if record.order.stop_price is None:
+            self.state.refused_in_a_row += 1
+            if self.state.refused_in_a_row >= self._risk.max_refused_orders:
+                reason = f"{self.state.refused_in_a_row} orders in a row were refused: {refusal}"
+                self._switches.latch(Switch.REFUSED_ORDERS, reason)
+                self.state.refused_in_a_row = 0
+
+    def _finish(self, record: OrderRecord, status: str) -> None:
+        record.status = status
+        self.state.outcomes[status] += 1
+        self._page.save_order(record)
+        del self.working[record.order.id]
+        self._waiting_since_s.pop(record.order.id, None)
+
+    def _waited_s(self, record: OrderRecord) -> float:
+        now_s = asyncio.get_running_loop().time()
+        return now_s - self._waiting_since_s.setdefault(record.order.id, now_s)
+
+    def _announce(self, order: Order, quantity: Decimal, price: Decimal, fee: Decimal) -> None:
+        self._page.announce(
+            EventKind.FILL,
+            order_id=order.id,
+            symbol=order.symbol,
+            quantity=quantity,
+            price=price,
+            fee_value=fee,
+            position=self._ledger.position,
+        )
+
+    def _note_failure(self, request: str, order: Order, error: VenueError) -> None:
+        self.failed_requests += 1
+        _log.warning(f"{request} failed", book=self._page.name, order=order.id, error=str(error))

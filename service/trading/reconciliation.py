@@ -1,0 +1,84 @@
+"""Keeping a book in step with the venue, which owns the position."""
+
+import asyncio
+from decimal import Decimal
+
+from adapters.market import ZERO, Fill, Instrument
+from adapters.ports import Broker
+from service.events import EventKind
+from service.journal.writer import Page
+from service.status import Switch
+from service.trading.execution import OUR_ORDER_ID, Execution
+from service.trading.ledger import Ledger
+from service.trading.switches import Switches
+
+
+class Reconciler:
+    def __init__(
+        self,
+        page: Page,
+        broker: Broker,
+        instrument: Instrument,
+        ledger: Ledger,
+        execution: Execution,
+        switches: Switches,
+        confirm_delay_s: float,
+    ) -> None:
+        self._page = page
+        self._broker = broker
+        self._instrument = instrument
+        self._ledger = ledger
+        self._execution = execution
+        self._switches = switches
+        self._confirm_delay_s = confirm_delay_s
+
+    async def compare(self, price: Decimal) -> None:
+        """Bring every working order up to date, then compare positions unless one is in flight."""
+        await self._execution.refresh(list(self._execution.working.values()))
+        if not self._execution.in_flight():
+            held = await self._broker.position(self._ledger.symbol)
+            if held != self._ledger.position:
+                await self.explain(held, price)
+
+    async def explain(self, held: Decimal, price: Decimal) -> Decimal:
+        """Look into a venue position that differs from ours, and return its latest reading.
+
+        A stop of ours may have filled, or the venue may lag. What is left after that is taken
+        over at `price`, so that the loss switches guard the real position, and stops ordering.
+        """
+        execution, ledger = self._execution, self._ledger
+        await execution.refresh(list(execution.working.values()))
+        if held == ledger.position or execution.in_flight():
+            return held
+        await asyncio.sleep(self._confirm_delay_s)
+        again = await self._broker.position(ledger.symbol)
+        answered = await execution.refresh(list(execution.working.values()))
+        if again == held != ledger.position and answered and not execution.unsettled():
+            if abs(held - ledger.position) >= self._instrument.lot_step:
+                self._switches.latch(
+                    Switch.UNEXPLAINED_POSITION,
+                    f"The venue holds {held:f} {ledger.symbol} where the journal has "
+                    f"{ledger.position:f}: a liquidation or a trade by someone else.",
+                )
+            self.adopt(held, price)
+        return again
+
+    def adopt(self, held: Decimal, price: Decimal) -> None:
+        change, now_ms = held - self._ledger.position, self._page.clock()
+        self._ledger.adopt(change, price)
+        fill = Fill(self._execution.new_id(now_ms), now_ms, change, price, ZERO, "", ZERO)
+        self._page.add_fill(fill, ZERO, "outside")
+
+    async def cancel_orphans(self) -> None:
+        """Cancel orders that bear our mark but that this journal is not following."""
+        for order in await self._broker.open_orders(self._ledger.symbol):
+            if OUR_ORDER_ID.fullmatch(order.id) and order.id not in self._execution.working:
+                await self._broker.cancel(order)
+                detail = f"An order for {order.quantity:f} was open but not in the journal."
+                self._page.event(EventKind.ORPHAN_CANCELLED, order.id, detail)
+
+    async def collect_funding(self) -> None:
+        ledger = self._ledger
+        for payment in await self._broker.payments(ledger.symbol, ledger.paid_until_ms):
+            if ledger.book_payment(payment):
+                self._page.add_payment(payment)
