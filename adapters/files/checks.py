@@ -53,8 +53,10 @@ class Checks:
 
     def in_order(self, rows: pl.DataFrame, *, daily: bool) -> pl.DataFrame:
         """Sort by time, leaving one row for each stamp."""
-        if (rows["time"].diff() > 0).all():
+        steps = rows["time"].diff()
+        if (steps > 0).all():
             return rows
+        self._note_disorder(rows, steps)
         rows = rows.sort("time", maintain_order=True)
         if (rows["time"].diff() > 0).all():
             return rows
@@ -66,6 +68,17 @@ class Checks:
         self.findings.drop("identical duplicate", len(rows) - len(distinct))
         self.findings.drop(f"differing duplicate, {keep} kept", len(distinct) - len(kept))
         return kept
+
+    def _note_disorder(self, rows: pl.DataFrame, steps: pl.Series) -> None:
+        """A row out of place may have a mistyped date, which sorting would hide."""
+        same_table = rows["table"] == rows["table"].shift()
+        new = same_table & rows["time"].is_first_distinct()
+        turns = min(rows.filter(new & (steps < 0)), rows.filter(new & (steps > 0)), key=len)
+        if len(turns):
+            self.findings.note(
+                f"{self.place(turns)} breaks the order of the stamps ({counted(len(turns), 'row')} "
+                "in all). The rows were sorted."
+            )
 
     def _rivalry(self, rivals: pl.DataFrame, *, daily: bool) -> InputError:
         other = self.place(rivals[1:])

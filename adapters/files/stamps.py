@@ -197,10 +197,8 @@ def _clock_texts(clock: pl.Series) -> pl.Series:
 
 
 def _look_up(texts: pl.Series, values: dict[str, int | None]) -> pl.Series:
-    old, new = (
-        pl.Series(list(values), dtype=pl.String),
-        pl.Series(list(values.values()), dtype=pl.Int64),
-    )
+    old = pl.Series(list(values), dtype=pl.String)
+    new = pl.Series(list(values.values()), dtype=pl.Int64)
     return texts.replace_strict(old, new, default=None, return_dtype=pl.Int64)
 
 

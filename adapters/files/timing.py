@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from adapters.errors import InputError
 from adapters.files.checks import Checks
+from adapters.files.findings import counted
 from adapters.files.labels import label_of
 from adapters.files.layout import Column
 from adapters.files.options import ReadOptions
 from adapters.files.zones import midnights, to_utc, to_wall
 from adapters.hours import DAY_MS, MINUTE_MS, Hours
+from adapters.intervals import format_interval
 
 Times = NDArray[np.int64]
 _SAMPLE_ROWS = 30_000
@@ -105,6 +107,11 @@ def find_clock(
     if len(rows) < 2:
         raise InputError(f"{checks.place(rows)} is the only bar. Export more history.")
     interval_ms = _intraday_interval_ms(_sample(rows["time"]))
+    if (crowded := rows["time"].diff() < interval_ms // 2).any():
+        checks.findings.note(
+            f"{checks.place(rows.filter(crowded))} follows the bar before it by far less than "
+            f"{format_interval(interval_ms)} ({counted(int(crowded.sum()), 'row')} in all)."
+        )
     sample = _sample(rows["time"], _HOURS_SAMPLE_ROWS)
     short_ms = _shortfall_ms(sample, interval_ms)
     at_close = stated_close(time, checks.options)

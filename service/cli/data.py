@@ -1,7 +1,7 @@
 """`tillerd data`: look into a price file, or fetch one."""
 
 import json
-from datetime import datetime
+from datetime import date
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +9,7 @@ import typer
 
 from adapters.files.options import ReadOptions
 from service.cli.file_options import with_file_options
-
-_DAY = ["%Y-%m-%d"]
+from service.cli.options import AsJson, Contracts, InstrumentName, PriceFile, date_option
 
 app = typer.Typer(
     help="Look into a price file, or download one.",
@@ -23,12 +22,11 @@ app = typer.Typer(
 @app.command(epilog="Example: tillerd data inspect hsi_1min.csv --instrument HSI --interval 5m")
 @with_file_options
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A price file, an archive or a folder of them.")],
+    file: PriceFile,
     reading: ReadOptions,
-    instrument: Annotated[
-        str | None, typer.Option(help="IF, HSI or MHI: supplies the zone, hours and contracts.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    instrument: InstrumentName = None,
+    contracts: Contracts = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show how a price file is understood, and what in it is dropped or odd."""
     from adapters.files.description import as_text, describe
@@ -38,7 +36,7 @@ def inspect(
     if instrument is not None:
         from adapters.futures.contracts import load_instrument
 
-        traded = load_instrument(instrument)
+        traded = load_instrument(instrument, overrides=contracts)
     description = describe(file, reading, traded)
     typer.echo(json.dumps(description, indent=2) if as_json else as_text(description))
 
@@ -52,12 +50,8 @@ def download(
     out: Annotated[Path, typer.Option(help="The file to write: CSV, or Parquet by its suffix.")],
     exchange: Annotated[str | None, typer.Option(help="ccxt's name, such as binance.")] = None,
     interval: Annotated[str, typer.Option(help="Bar length, such as 5m, 1h or 1d.")] = "1d",
-    first: Annotated[
-        datetime | None, typer.Option("--from", formats=_DAY, help="Default: the earliest.")
-    ] = None,
-    last: Annotated[
-        datetime | None, typer.Option("--to", formats=_DAY, help="Included. Default: the latest.")
-    ] = None,
+    first_day: Annotated[date | None, date_option("--from", "Default: the earliest.")] = None,
+    last_day: Annotated[date | None, date_option("--to", "Included. Default: the latest.")] = None,
     base_url: Annotated[
         str | None, typer.Option(help="Ask this address, such as a mirror, and no other.")
     ] = None,
@@ -71,7 +65,6 @@ def download(
     from adapters.files import download as history
     from adapters.intervals import parse_interval
 
-    first_day, last_day = (moment.date() if moment else None for moment in (first, last))
     wanted = history.Wanted(
         symbol, exchange, parse_interval(interval), first_day, last_day, base_url
     )

@@ -21,9 +21,11 @@ LOADERS = {
     "tillerd": lambda path: len(read_prices(path).bars),
 }
 REPEATS = 3
+USUAL_STAMPS = "%Y-%m-%d %H:%M:%S"
+QUICK_STAMPS = "%Y-%m-%d %H:%M"  # polars alone reads these several times faster than the usual
 
 
-def write_bars(path, rows):
+def write_bars(path, rows, stamps):
     chance = np.random.default_rng(0)
     closes = 4000 * np.exp(np.cumsum(chance.normal(0, 1e-4, rows + 1)))
     pl.DataFrame(
@@ -35,7 +37,7 @@ def write_bars(path, rows):
             "close": closes[1:],
             "volume": chance.integers(1, 10_000, rows),
         }
-    ).write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S", float_precision=2)
+    ).write_csv(path, datetime_format=stamps, float_precision=2)
 
 
 def peak_megabytes():
@@ -58,18 +60,16 @@ def measure(loader, path, rows):
 
 
 def main(most_rows=5_000_000):
-    print(f"{'rows':>10} {'loader':<8} {'seconds':>8} {'CPU s':>7} {'MB':>6} {'bytes a row':>12}")
+    cases = [(most_rows // share, USUAL_STAMPS) for share in (4, 2, 1)]
     with tempfile.TemporaryDirectory() as folder:
-        for rows in (most_rows // 4, most_rows // 2, most_rows):
-            write_bars(path := Path(folder, "bars.csv"), rows)
+        for rows, stamps in (*cases, (most_rows, QUICK_STAMPS)):
+            write_bars(path := Path(folder, "bars.csv"), rows, stamps)
             found = {loader: measure(loader, path, rows) for loader in LOADERS}
+            wall, cpu, _ = found["tillerd"] / found["polars"]
+            print(f"{rows:,} rows stamped {stamps}: {wall:.2f} x the time, {cpu:.2f} x the CPU")
             for loader, (wall, cpu, megabytes) in found.items():
-                figures = (
-                    f"{wall:8.2f} {cpu:7.2f} {megabytes:6.0f} {megabytes * 2**20 / rows:12.0f}"
-                )
-                print(f"{rows:10,} {loader:<8} {figures}")
-    wall, cpu, _ = found["tillerd"] / found["polars"]
-    print(f"At {most_rows:,} rows, tillerd takes {wall:.2f} x polars' time ({cpu:.2f} x its CPU).")
+                memory = f"{megabytes:.0f} MB, {megabytes * 2**20 / rows:.0f} bytes a row"
+                print(f"  {loader:<8} {wall:.2f} s, {cpu:.2f} CPU s, {memory}")
 
 
 if __name__ == "__main__":

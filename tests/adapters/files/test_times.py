@@ -145,6 +145,19 @@ def test_short_bars_at_a_periods_edge_open_within_it(read):
     assert opens == ["01:15", "02:15", "03:15", "05:00", "06:00", "07:00", "08:00"]
 
 
+def test_a_row_out_of_order_is_sorted_and_pointed_out(read):
+    prices = read(closes_at("2024-01-02", "2042-01-03", "2024-01-04", "2024-01-05"))
+    assert labels_of(prices)[-1] == "2042-01-03"
+    assert "line 4 breaks the order" in prices.notes[0]
+
+
+def test_a_bar_that_crowds_another_is_pointed_out(read):
+    stamps = minutes("2024-01-02", ("10:00", "10:20"), ("10:21", "10:21"), step="5min")
+    assert (
+        "line 7 follows the bar before it by far less than 5m" in read(closes_at(*stamps)).notes[0]
+    )
+
+
 def test_evenings_dated_by_trading_day_are_refused(refusal):
     stamps = minutes("2024-01-03", ("21:00", "21:05"), ("09:00", "09:05"))
     assert "line 7: this evening" in refusal(closes_at(*stamps))
