@@ -198,7 +198,7 @@ class LiveLoop:
             await reconciler.compare(trader.state.price)
         with self._contained("reading funding"):
             await reconciler.collect_funding()
-        if not self._failed_quotes:
+        if self.book.market_open and not self._failed_quotes:  # gateways restart while it is shut
             with self._contained("valuing the account"):
                 await trader.value_account()
 
