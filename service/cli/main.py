@@ -5,7 +5,21 @@ import sys
 import typer
 
 from adapters.errors import InputError, VenueError
-from service.cli import audit, daemon, data, demo, models, operate, replay, report, train
+from service.cli import (
+    audit,
+    backup,
+    daemon,
+    data,
+    demo,
+    health,
+    models,
+    operate,
+    remote,
+    replay,
+    report,
+    study,
+    train,
+)
 from service.errors import UserError
 from strategies.errors import StrategyError
 
@@ -32,9 +46,14 @@ for command in (
     operate.resume,
     report.report,
     audit.audit,
+    health.health,
+    backup.backup,
+    backup.restore,
 ):
     app.command()(command)
 app.add_typer(models.app, name="models")
+app.add_typer(study.app, name="study")
+app.add_typer(remote.app, name="remote")
 app.add_typer(data.app, name="data")
 
 

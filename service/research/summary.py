@@ -13,6 +13,7 @@ from service.research.formats import stamps
 from service.research.record import BookRecord, RecordedEvent, RunRecord, Track
 from service.research.verdict import Summary, reach_verdict
 from service.status import Switch
+from service.trading.switches import NEEDS_RESUME
 from strategies.evaluation.performance import Curve, calendar_periods, sharpe_ratio
 from strategies.evaluation.significance import weigh_evidence
 
@@ -21,14 +22,6 @@ PLAIN_FILE_NOTE = (
     "No instrument was named, so the file's prices were traded as they stand. An index cannot "
     "itself be traded: its future or fund has other prices, costs and lot sizes."
 )
-_NEED_RESUME = {
-    Switch.DRAWDOWN,
-    Switch.OPERATOR,
-    Switch.OPERATOR_HOLD,
-    Switch.UNEXPLAINED_POSITION,
-    Switch.REFUSED_ORDERS,
-    Switch.ORDER_RATE,
-}
 
 
 def summarise(run: RunRecord) -> Summary:
@@ -48,7 +41,7 @@ def events_of(book: BookRecord, events: Sequence[RecordedEvent]) -> list[Recorde
 
 
 def is_halt(event: RecordedEvent) -> bool:
-    halting = event.subject in _NEED_RESUME or event.subject == Switch.DAILY_LOSS
+    halting = event.subject in NEEDS_RESUME or event.subject == Switch.DAILY_LOSS
     return halting and event.kind == EventKind.SWITCH_ON
 
 
@@ -122,7 +115,7 @@ def _halts(events: Sequence[RecordedEvent], clock: BookTerms, *, name_books: boo
             halts.append(still_on[key])
         elif event.kind == EventKind.SWITCH_OFF and key in still_on:
             still_on.pop(key)["cleared"] = time
-    latched = (halt for halt in still_on.values() if halt["switch"] in _NEED_RESUME)
+    latched = (halt for halt in still_on.values() if halt["switch"] in NEEDS_RESUME)
     reasons = (f"{halt['switch']}: {halt['reason']}" for halt in latched)
     return {"halted": next(reasons, None), "halts": halts}
 

@@ -16,21 +16,21 @@ _STYLES = {"edge": "bold green", "losing": "bold red", "in-sample": "bold red"}
 
 def print_summary(summary: Summary) -> None:
     console = Console(highlight=False)
-    _print_lines(console, (f"IN SAMPLE: {line}" for line in summary["in_sample"]), "bold red")
+    print_lines(console, summary["in_sample"], "bold red")
     console.print(Text.assemble((tables.title(summary), "bold"), f"  {tables.period(summary)}\n"))
     print_verdict(console, summary["verdict"])
-    _print_lines(console, tables.halts(summary), "red")
+    print_lines(console, tables.halts(summary), "red")
     console.line()
     print_tables(console, tables.figures(summary), tables.activity(summary))
     if "books" in summary:
         print_tables(console, tables.books(summary))
-    _print_lines(console, summary["notices"], "yellow")
-    _print_lines(console, tables.assumptions(summary), "dim")
+    print_lines(console, summary["notices"], "yellow")
+    print_lines(console, tables.assumptions(summary), "dim")
 
 
 def print_verdict(console: Console, verdict: Summary) -> None:
     console.print(Text(verdict["headline"], _STYLES.get(verdict["finding"], "bold yellow")))
-    _print_lines(console, (f"  {reason}" for reason in verdict["reasons"]))
+    print_lines(console, (f"  {reason}" for reason in verdict["reasons"]))
 
 
 def print_tables(console: Console, *side_by_side: tables.Table) -> None:
@@ -47,6 +47,6 @@ def _draw(table: tables.Table) -> Table:
     return drawn
 
 
-def _print_lines(console: Console, lines: Iterable[str], style: str = "") -> None:
+def print_lines(console: Console, lines: Iterable[str], style: str = "") -> None:
     for line in lines:
         console.print(Text(line, style), soft_wrap=True)

@@ -10,7 +10,7 @@ Summary = dict[str, Any]
 
 _HEADLINES = {
     Finding.EDGE: "Evidence of an edge: the gain is beyond luck, and ahead of buy and hold.",
-    Finding.NOT_ABOVE_MARKET: "No edge shown: the gain is beyond luck, but not beyond buy and hold.",
+    Finding.NOT_ABOVE_MARKET: "No edge shown: the gain is beyond luck, yet not beyond the market.",
     Finding.NO_EVIDENCE: "No evidence of an edge: luck could explain this result.",
     Finding.LOSING: "No edge: it loses money, and by more than bad luck explains.",
     Finding.TOO_SHORT: "Too little trading to tell an edge from luck.",

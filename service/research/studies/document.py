@@ -1,0 +1,163 @@
+"""A finished study: its verdict, claims, tables and charts, for a page, JSON and the terminal."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from html import escape
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+from service.research import charts
+from service.research.formats import MISSING, count, money, percent, ratio
+from service.research.studies.outcomes import Variant
+from service.research.tables import Table
+from service.research.verdict import Verdict, explain_break_even, explain_evidence, verdict_on
+from strategies.evaluation.performance import calendar_periods
+from strategies.evaluation.significance import (
+    FEWEST_DAYS,
+    Comparison,
+    compare_sharpe,
+    weigh_evidence,
+)
+
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "total_return": ("Total return", lambda value: percent(value, 1)),
+    "sharpe": ("Sharpe", ratio),
+    "sortino": ("Sortino", ratio),
+    "max_drawdown": ("Max drawdown", lambda value: percent(value, 1)),
+    "volatility": ("Volatility", lambda value: percent(value, 1)),
+    "mean_exposure": ("Mean exposure", lambda value: percent(value, 0)),
+    "turnover": ("Turnover a year", lambda value: f"{value:,.0f}"),
+    "profit": ("Profit", money),
+    "daily_profit": ("Profit a day", money),
+    "paid_bps": ("Cost, bp a side", ratio),
+    "trades_a_day": ("Trades a day", lambda value: f"{value:,.1f}"),
+    "contracts_a_trade": ("Contracts a trade", lambda value: f"{value:,.1f}"),
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    question: str
+    answer: str  # yes, no or undecided
+    lead: Comparison | None  # in the Sharpe ratio; None where the days are too few
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str  # in the JSON
+    title: str
+    text: str
+    variants: Sequence[Variant]
+    columns: Sequence[str]
+    chart: charts.Figure | None = None
+
+    def table(self, most_columns: int | None = None) -> Table:
+        keys = self.columns[:most_columns]
+        rows = [[each.label, *(_cell(each, key) for key in keys)] for each in self.variants]
+        return Table(["", *(_COLUMNS[key][0] for key in keys)], rows)
+
+
+@dataclass(frozen=True)
+class Study:
+    title: str
+    period: str
+    subject: Variant  # the source's own method, which the verdict is on
+    variants_tried: int
+    claims: Sequence[Claim]
+    sections: Sequence[Section]
+    method: Sequence[str]
+    notices: Sequence[str]
+
+    def verdict(self) -> Verdict:
+        middle = self.subject.middle
+        figures, market = middle.figures, self.subject.buy_and_hold().middle.figures
+        ratios = [outcome.figures["sharpe"] for outcome in self.subject.outcomes]
+        evidence = weigh_evidence(
+            middle.returns, middle.market_returns, middle.curve.days_a_year, self.variants_tried
+        )
+        reasons = [
+            f"Over {count(len(ratios), 'seed')}, the source's method has Sharpe ratios from "
+            f"{ratio(min(ratios))} to {ratio(max(ratios))}. The verdict is on the middle one.",
+            f"It returned {percent(figures['total_return'])} after costs, against "
+            f"{percent(market['total_return'])} for buy and hold, with a mean exposure of "
+            f"{percent(figures['mean_exposure'], 0)} and a turnover of "
+            f"{figures['turnover']:,.0f} times its capital a year.",
+            *explain_evidence(evidence),
+            explain_break_even(figures["break_even_bps"], figures["paid_bps"]),
+        ]
+        return verdict_on(evidence, figures["total_return"], reasons)
+
+    def claims_table(self) -> Table:
+        rows = [[claim.question, claim.answer, _lead(claim.lead)] for claim in self.claims]
+        return Table(["", "Answer", "Lead in Sharpe, 95% interval"], rows)
+
+    def years_table(self) -> Table:
+        sides, rows = (self.subject, self.subject.buy_and_hold()), []
+        for year, chosen in calendar_periods(self.subject.days, "Y").items():
+            parts = [side.on(chosen) for side in sides]
+            cells = [_cell(part, key) for part in parts for key in ("total_return", "sharpe")]
+            rows.append([year, str(chosen.sum()), *cells])
+        return Table(["Year", "Days", "Return", "Sharpe", "Buy and hold", "Its Sharpe"], rows)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "title": self.title,
+            "period": self.period,
+            "verdict": asdict(self.verdict()),
+            "claims": [asdict(claim) for claim in self.claims],
+            "results": {
+                section.key: {
+                    variant.label: {key: variant.spread(key) for key in variant.middle.figures}
+                    for variant in section.variants
+                }
+                for section in self.sections
+            },
+            "method": list(self.method),
+            "notices": list(self.notices),
+        }
+
+
+def ask(question: str, variant: Variant, rival: Variant | None = None) -> Claim:
+    """Does the variant's mean Sharpe ratio exceed the rival's, or else zero?"""
+    if len(variant.days) < FEWEST_DAYS:
+        return Claim(question, "undecided", None)
+    other = rival.returns if rival else np.zeros(len(variant.days))
+    lead = compare_sharpe(variant.returns, other, variant.middle.curve.days_a_year)
+    return Claim(question, "yes" if lead.low > 0 else "no" if lead.high < 0 else "undecided", lead)
+
+
+def dates(variant: Variant) -> list[str]:
+    return [str(day) for day in variant.days.astype("datetime64[D]")]
+
+
+def profit_panel(variants: Sequence[Variant], *, bands: bool = True) -> charts.Panels:
+    """Each variant's median profit to date, inside the range of its seeds."""
+    colours, traces = cycle(charts.PALETTE), []
+    for variant in variants:
+        colour = next(colours) if variant.middle.fixed_capital else charts.MARKET
+        paths = np.stack([each.curve.equity[1:] / each.capital - 1 for each in variant.outcomes])
+        days = dates(variant)
+        drawn = [charts.line(escape(variant.label), days, np.median(paths, axis=0), colour)]
+        if bands and len(paths) > 1:
+            drawn = charts.band(days, paths.min(axis=0), paths.max(axis=0), colour) + drawn
+        traces += [trace | {"legendgroup": variant.label} for trace in drawn]
+    panels = charts.Panels()
+    detail = "median seed and range" if bands else "median seed"
+    panels.add(f"Profit as a share of the capital: {detail}", 260, ".2~%", traces)
+    return panels
+
+
+def _cell(variant: Variant, figure: str) -> str:
+    spread, show = variant.spread(figure), _COLUMNS[figure][1]
+    if spread is None:
+        return MISSING
+    extent = f"\n{show(spread['low'])} to {show(spread['high'])}"
+    return show(spread["median"]) + (extent if len(variant.outcomes) > 1 else "")
+
+
+def _lead(lead: Comparison | None) -> str:
+    if lead is None:
+        return "too few days"
+    return f"{ratio(lead.estimate)}\n{ratio(lead.low)} to {ratio(lead.high)}"
