@@ -1,0 +1,77 @@
+"""Kill a live daemon in mid-trade, again and again, then compare its journal with the venue.
+
+Example: python -m tests.venues.kills 200
+"""
+
+import argparse
+import random
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from pathlib import Path
+
+from tests.venues.rehearsal import Daemon, book
+from tests.venues.server import MARKETS, FakeVenue
+
+# The venue kills the daemon just before, or just after, it acts on one of these requests.
+MOMENTS = ["order", "order", "order", "lookup", "trades", "cancel"]
+
+
+class Killer:
+    """Lets the daemon send an order, so that it is trading, and then waits for the moment."""
+
+    def __init__(self, process, role, acted):
+        self._process, self._moment, self._is_trading = process, (role, acted), False
+
+    def __call__(self, call, acted):
+        self._is_trading |= call.route.role == "order"
+        if self._is_trading and (call.route.role, acted) == self._moment:
+            self._process.kill()
+
+
+def survive_kills(folder, exchange, kind, count, seed=0):
+    """Return the number of trades, and all that journal and venue disagree on afterwards."""
+    chance = random.Random(seed)
+    roles = [role for role in MOMENTS if role != "cancel" or kind == "perpetual"]
+    with FakeVenue(exchange, kind, depth=Decimal(1), levels=3) as fake:
+        daemon = Daemon(folder, fake, [book(fake.market, band=0)], venue={"receive_window_s": 1})
+        for _ in range(count):
+            moment = chance.choice(roles), chance.random() < 0.5
+            fake.engine.fill_delay_ms = chance.choice([0, 0, 300])
+            fake.engine.report_delay_ms = chance.choice([0, 0, 300])
+            with daemon:
+                fake.front.on_call[:] = [Killer(daemon.process, *moment)]
+                daemon.wait_for(lambda: daemon.process.poll() == -9)
+        fake.front.on_call.clear()
+        trades = len(fake.engine.trades)
+        with daemon:
+            daemon.wait_for(lambda: len(fake.engine.trades) > trades + 1)
+            daemon.stop()
+        found = daemon.disagreements()
+        halts = daemon.rows("SELECT detail FROM events WHERE subject = 'unexplained-position'")
+        return len(fake.engine.trades), found | ({"halts": halts} if halts else {})
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.venues.kills", description=__doc__)
+    parser.add_argument("count", type=int, help="how many kills, shared among the six markets")
+    count, folder = parser.parse_args().count, Path(tempfile.mkdtemp(prefix="tillerd-kills-"))
+
+    def run(number):
+        exchange, kind = MARKETS[number]
+        share = len(range(number, count, len(MARKETS)))
+        trades, found = survive_kills(folder / str(number), exchange, kind, share, seed=number)
+        print(f"{exchange} {kind}: {share} kills, {trades} trades, {found or 'agreed'}", flush=True)
+        return found
+
+    with ThreadPoolExecutor(len(MARKETS)) as pool:
+        if any(list(pool.map(run, range(len(MARKETS))))):
+            sys.exit(f"Journal and venue disagree. The journals and logs are in {folder}.")
+    shutil.rmtree(folder)
+    print(f"{count} kills")
+
+
+if __name__ == "__main__":
+    main()
