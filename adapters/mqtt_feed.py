@@ -45,12 +45,14 @@ class MqttVenue:
         store_path: Path,
         instruments: Callable[[str], Instrument],
         seed: Seed | None = None,
+        clock: Callable[[], int] = wall_ms,
     ) -> None:
         self._broker = broker
         self._root = root
         self._store = BarStore(store_path)
         self._instruments = instruments
         self._seed = seed
+        self._clock = clock
         self._feeds: dict[tuple[str, int], MqttFeed] = {}
 
     @property
@@ -70,7 +72,9 @@ class MqttVenue:
     def feed(self, instrument: Instrument, interval_ms: int) -> "MqttFeed":
         key = (instrument.name, interval_ms)
         if key not in self._feeds:
-            feed = MqttFeed(self._broker, self._root, self._store, instrument, interval_ms)
+            feed = MqttFeed(
+                self._broker, self._root, self._store, instrument, interval_ms, self._clock
+            )
             if self._seed and (bars := self._seed(instrument, interval_ms)):
                 feed.seed(bars)
             self._feeds[key] = feed
@@ -95,7 +99,9 @@ class MqttFeed:
         store: BarStore,
         instrument: Instrument,
         interval_ms: int,
+        clock: Callable[[], int],
     ) -> None:
+        self._clock = clock
         self._broker = broker
         self._store = store
         self._instrument = instrument
@@ -118,10 +124,10 @@ class MqttFeed:
                 f"The history for {self._series} holds {format_interval(bars.interval_ms)} bars. "
                 "Give a file of the same interval."
             )
-        while len(bars) and self._close_ms(int(bars.time_ms[-1])) > wall_ms():
+        while len(bars) and self._close_ms(int(bars.time_ms[-1])) > self._clock():
             bars = bars[:-1]
         self._store.add(self._series, bars)
-        self._last = self._store.last(self._series)
+        self._announce()
 
     async def history(self, since_ms: int) -> Bars:
         if self._listen() and self._last is None:  # a retained array may be on its way
@@ -141,7 +147,7 @@ class MqttFeed:
 
     async def quote(self, symbol: str) -> Quote:
         """Return the published quote if it is fresh, else the last bar's close."""
-        now_ms, last = wall_ms(), self._last
+        now_ms, last = self._clock(), self._last
         closed_ms = self._close_ms(last.time_ms) if last else 0
         sent = self._quotes.get(topic(self._quote_root, symbol))
         if (
@@ -180,6 +186,8 @@ class MqttFeed:
     async def _subscribe(self, client: aiomqtt.Client) -> None:
         await subscribe(client, self._bar_topic)
         await subscribe(client, f"{self._quote_root}/+", qos=0)  # old quotes are not worth keeping
+        if self.connections:  # `tillerd check` may have held our session, and stored its bars
+            self._announce()
         self.connections += 1
         await until_lost(client)
 
@@ -202,20 +210,23 @@ class MqttFeed:
         if not fresh:
             return
         tolerance_ms = min(_CLOCK_TOLERANCE_MS, self._interval_ms // 10)
-        newest_ms, now_ms = fresh[-1].time_ms, wall_ms()
+        newest_ms, now_ms = fresh[-1].time_ms, self._clock()
         if newest_ms > now_ms or self._close_ms(newest_ms) > now_ms + tolerance_ms:
             raise InputError("the bar has not closed yet; `time_ms` is when it opened, in UTC")
         for earlier, later in pairwise([self._last, *fresh] if self._last else fresh):
             if later.time_ms < self._close_ms(earlier.time_ms):
                 raise InputError(f"the bar of {later.time_ms} opens before the last one closed")
         self._store.add(self._series, fresh)
-        self._last = fresh[-1]
+        self._announce()
+
+    def _announce(self) -> None:
+        self._last = self._store.last(self._series)
         self._arrival.set()
         self._arrival.clear()
 
     def _take_quote(self, message: aiomqtt.Message) -> None:
         quote, name = QuoteMessage.model_validate_json(message.payload), message.topic.value
-        if quote.time_ms > wall_ms() + _CLOCK_TOLERANCE_MS:
+        if quote.time_ms > self._clock() + _CLOCK_TOLERANCE_MS:
             raise InputError("the quote is dated in the future")
         held = self._quotes.pop(name, quote)
         self._quotes[name] = max(quote, held, key=lambda message: message.time_ms)

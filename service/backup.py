@@ -10,14 +10,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
+from adapters.wall_clock import wall_ms
+from service.control import Command
 from service.errors import UserError
-from service.journal.database import JOURNAL_NAME, LOCK_NAME, lock_state, open_readonly
+from service.journal import commands
+from service.journal.database import (
+    JOURNAL_NAME,
+    LOCK_NAME,
+    lock_state,
+    open_for_commands,
+    open_readonly,
+)
+from service.models.store import MODELS_FOLDER
 
-_MODELS = "models"
 
-
-def back_up(state_dir: Path, archive: Path) -> int:
-    """Write the archive whole or not at all, and return how many files it holds."""
+def back_up(state_dir: Path, archive: Path) -> None:
+    """Write the archive whole or not at all."""
     open_readonly(state_dir).close()
     if os.path.lexists(archive):
         raise UserError(f"{archive} exists. Choose another name, or remove it.")
@@ -28,22 +36,21 @@ def back_up(state_dir: Path, archive: Path) -> int:
             # The journal goes first: a model is on disk before any row refers to it.
             for database in sorted(state_dir.glob("*.sqlite")):
                 zipped.write(_snapshot(database, scratch / database.name), database.name)
-            for model in sorted((state_dir / _MODELS).rglob("*")):
+            for model in sorted((state_dir / MODELS_FOLDER).rglob("*")):
                 _add_if_present(zipped, model, model.relative_to(state_dir))
-            count = len(zipped.namelist())
         _sync(draft)
         draft.rename(archive)
         _sync(archive.parent)
-    return count
 
 
-def restore(archive: Path, state_dir: Path) -> None:
+def restore_to(state_dir: Path, archive: Path) -> None:
     """Unpack into a folder that holds no state. Nothing appears there until all is checked."""
     with lock_state(state_dir), _explained(f"Cannot restore {archive}"):
-        if any(entry.name not in (LOCK_NAME, "lost+found") for entry in state_dir.iterdir()):
-            raise UserError(f"{state_dir} is not empty. Move it aside, and restore again.")
+        if any(state_dir.glob("*.sqlite*")) or (state_dir / MODELS_FOLDER).exists():
+            raise UserError(f"{state_dir} already holds state. Move it aside, and restore again.")
         with ZipFile(archive) as zipped, _scratch(state_dir) as scratch:
             _unpack(zipped, scratch)
+            _hold(scratch)
             # The journal goes last, so that a daemon never finds it without its models.
             for entry in sorted(scratch.iterdir(), key=lambda path: path.name == JOURNAL_NAME):
                 entry.rename(state_dir / entry.name)
@@ -60,6 +67,12 @@ def _unpack(zipped: ZipFile, folder: Path) -> None:
         _sync(path)
 
 
+def _hold(folder: Path) -> None:
+    """A backup knows nothing of later halts and trades, so a person must look before it trades."""
+    with closing(open_for_commands(folder)) as connection:
+        commands.post(connection, Command("hold", wall_ms(), reason="restored from a backup"))
+
+
 def _snapshot(database: Path, copy: Path) -> Path:
     """Copy in one read transaction, which in WAL mode holds up no writer."""
     source = sqlite3.connect(f"{database.resolve().as_uri()}?mode=ro", uri=True)
@@ -72,7 +85,7 @@ def _snapshot(database: Path, copy: Path) -> Path:
 
 
 def _add_if_present(zipped: ZipFile, path: Path, name: Path) -> None:
-    with suppress(FileNotFoundError):  # a trainer's temporary file, or a model that was pruned
+    with suppress(FileNotFoundError):  # the temporary file of a model being saved
         if path.is_file():
             zipped.write(path, name)
 

@@ -41,8 +41,14 @@ class _Layered(Settings, BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        secrets = NestedSecretsSettingsSource(file_secret_settings, secrets_dir_missing="error")
-        return env_settings, secrets, init_settings
+        # systemd's `LoadCredential=secrets:FOLDER` puts that name before each file's.
+        secrets = (
+            NestedSecretsSettingsSource(
+                file_secret_settings, secrets_dir_missing="error", secrets_prefix=prefix
+            )
+            for prefix in (_PREFIX, f"secrets_{_PREFIX}")
+        )
+        return env_settings, *secrets, init_settings
 
 
 def load_settings(path: Path) -> Settings:

@@ -32,7 +32,6 @@ from service.venues import build_venue
 
 _COMMAND_POLL_S = 0.05
 _STATUS_INTERVAL_S = 1.0
-_STALLED_S = 120  # a cycle in which every request times out still ends sooner
 _RETRAIN_NICENESS = 10
 
 _log = structlog.get_logger()
@@ -74,7 +73,7 @@ class Daemon:
 
     async def serve(
         self,
-        heartbeat: Callable[[], None] = lambda: None,
+        heartbeat: Callable[[float], None] = lambda _idle_s: None,
         on_decision: OnDecision = lambda _book, _latency_s: None,
     ) -> None:
         """Trade until a signal comes, or a replay ends."""
@@ -93,15 +92,14 @@ class Daemon:
             chores.cancel()
             await self._scheduler.stop()
 
-    async def _do_chores(self, heartbeat: Callable[[], None]) -> None:
+    async def _do_chores(self, heartbeat: Callable[[float], None]) -> None:
         status_at_s = 0.0
         while True:
             try:
                 self._take_commands()
                 if (now_s := asyncio.get_running_loop().time()) >= status_at_s:
                     status_at_s = now_s + _STATUS_INTERVAL_S
-                    if self.loop.idle_s < _STALLED_S:
-                        heartbeat()
+                    heartbeat(self.loop.idle_s)
                     self._write_status()
             except Exception:
                 _log.exception("chore-failed")

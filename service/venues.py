@@ -68,14 +68,15 @@ def _sina(settings: Settings, clock: Clock) -> Venue:
     return SinaVenue(config, _futures(settings), clock)
 
 
-def _mqtt(settings: Settings, _clock: Clock) -> Venue:
+def _mqtt(settings: Settings, clock: Clock) -> Venue:
     from service.monitoring.mqtt.connection import mqtt_venue
 
     def seed(instrument: Instrument, _interval_ms: int) -> Bars | None:
         book = _book_of(settings, instrument.name)
         return book_tape(book, settings.contracts_file).bars if book.file else None
 
-    return mqtt_venue(settings.mqtt, settings.name, settings.state_dir, _futures(settings), seed)
+    futures = _futures(settings)
+    return mqtt_venue(settings.mqtt, settings.name, settings.state_dir, futures, seed, clock)
 
 
 def _futures(settings: Settings) -> Callable[[str], Instrument]:

@@ -16,4 +16,4 @@ inhibit_rules:
   # A mismatch is a halt, and says more than "halted" does.
   - source_matchers: [alertname = TillerdPositionMismatch]
     target_matchers: [alertname = TillerdHalted]
-    equal: [instance, book]
+    equal: [instance]

@@ -1,5 +1,5 @@
 # promtool test rules alerts.test.yml
-# In each case the instance "firing" must raise the alert, and the instance "quiet" must not.
+# In each case the instances "firing" must raise the alert, and the instance "quiet" must not.
 rule_files: [alerts.yml]
 evaluation_interval: 1m
 tests:
@@ -51,6 +51,7 @@ tests:
     input_series:
       - {series: 'tillerd_account_halted{instance="firing"}', values: 0 1}
       - {series: 'tillerd_halted{instance="firing", book="a"}', values: 0 1}
+      - {series: 'tillerd_halted{instance="firing-book", book="a"}', values: 0 1}
       - {series: 'tillerd_account_halted{instance="quiet"}', values: 1 0}
       - {series: 'tillerd_halted{instance="quiet", book="a"}', values: 0 0}
     promql_expr_test:
@@ -58,7 +59,7 @@ tests:
         eval_time: 1m
         exp_samples:
           - {labels: '{instance="firing"}', value: 1}
-          - {labels: '{instance="firing", book="a"}', value: 1}
+          - {labels: '{instance="firing-book", book="a"}', value: 1}
 
   - name: four fifths of the limit, unless already halted
     interval: 1m
@@ -66,7 +67,9 @@ tests:
       - {series: 'tillerd_account_drawdown_ratio{instance="firing"}', values: 0.17x5}
       - {series: 'tillerd_account_drawdown_limit_ratio{instance="firing"}', values: 0.2x5}
       - {series: 'tillerd_drawdown_ratio{instance="firing", book="a"}', values: 0.09x5}
+      - {series: 'tillerd_drawdown_ratio{instance="firing-book", book="a"}', values: 0.09x5}
       - {series: 'tillerd_drawdown_limit_ratio{instance="firing", book="a"}', values: 0.1x5}
+      - {series: 'tillerd_drawdown_limit_ratio{instance="firing-book", book="a"}', values: 0.1x5}
       - {series: 'tillerd_account_drawdown_ratio{instance="quiet"}', values: 0.15x5}
       - {series: 'tillerd_account_drawdown_limit_ratio{instance="quiet"}', values: 0.2x5}
       - {series: 'tillerd_drawdown_ratio{instance="quiet", book="a"}', values: 0.21x5}
@@ -77,7 +80,7 @@ tests:
         eval_time: 5m
         exp_samples:
           - {labels: '{instance="firing"}', value: 1}
-          - {labels: '{instance="firing", book="a"}', value: 1}
+          - {labels: '{instance="firing-book", book="a"}', value: 1}
 
   - name: the daily loss switch, and no other
     interval: 1m

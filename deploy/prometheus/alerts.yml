@@ -1,4 +1,5 @@
 # Each alert has an entry in docs/alerts.md, and a test in alerts.test.yml.
+# `or on (instance)` names a book only where the whole account is not concerned.
 groups:
   - name: tillerd-safety
     rules:
@@ -26,7 +27,7 @@ groups:
           runbook: docs/alerts.md#tillerdnotready
 
       - alert: TillerdHalted
-        expr: tillerd_account_halted == 1 or tillerd_halted == 1
+        expr: tillerd_account_halted == 1 or on (instance) tillerd_halted == 1
         labels: {severity: critical}
         annotations:
           summary: Trading is halted until `tillerd resume`.
@@ -36,7 +37,7 @@ groups:
         expr: |
           (tillerd_account_drawdown_ratio > 0.8 * tillerd_account_drawdown_limit_ratio
             unless tillerd_account_halted == 1)
-          or (tillerd_drawdown_ratio > 0.8 * tillerd_drawdown_limit_ratio
+          or on (instance) (tillerd_drawdown_ratio > 0.8 * tillerd_drawdown_limit_ratio
             unless tillerd_halted == 1)
         for: 1m
         labels: {severity: warning}
@@ -47,7 +48,7 @@ groups:
       - alert: TillerdDailyLoss
         expr: |
           tillerd_account_switch_on{switch="daily-loss"} == 1
-          or tillerd_switch_on{switch="daily-loss"} == 1
+          or on (instance) tillerd_switch_on{switch="daily-loss"} == 1
         labels: {severity: warning}
         annotations:
           summary: The daily loss limit was hit. Trading resumes on the next trading day.
@@ -56,7 +57,7 @@ groups:
       - alert: TillerdPositionMismatch
         expr: |
           tillerd_account_switch_on{switch="unexplained-position"} == 1
-          or tillerd_switch_on{switch="unexplained-position"} == 1
+          or on (instance) tillerd_switch_on{switch="unexplained-position"} == 1
         labels: {severity: critical}
         annotations:
           summary: The venue holds a position that the journal cannot explain.
@@ -81,7 +82,7 @@ groups:
       - alert: TillerdNoNewRisk
         expr: |
           tillerd_account_switch_on{switch=~"unvalued|unprotected|model-output"} == 1
-          or tillerd_switch_on{switch=~"unvalued|unprotected|model-output"} == 1
+          or on (instance) tillerd_switch_on{switch=~"unvalued|unprotected|model-output"} == 1
         for: 5m
         labels: {severity: critical}
         annotations:

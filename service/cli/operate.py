@@ -31,7 +31,7 @@ def halt(
 
     Example: tillerd halt --config tillerd.toml --reason "exchange outage"
     """
-    note = " ".join("".join(c if c.isprintable() else " " for c in reason).split())[:500]
+    note = one_line(reason)
     send(state_folder(config), Command("hold" if hold else "halt", wall_ms(), book, reason=note))
 
 
@@ -60,7 +60,8 @@ def status(
     if snapshot["books"]:
         with closing(open_readonly(folder)) as connection:
             snapshot["queued"] = [command.action for _, command in commands.unanswered(connection)]
-    typer.echo(json.dumps(snapshot, indent=2) if as_json else "\n".join(_lines(snapshot, folder)))
+    lines = status_lines(snapshot, folder)
+    typer.echo(json.dumps(snapshot, indent=2) if as_json else "\n".join(lines))
 
 
 def send(folder: Path, command: Command) -> None:
@@ -92,7 +93,11 @@ def send(folder: Path, command: Command) -> None:
         raise UserError(reply.message)
 
 
-def _lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
+def one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:500]
+
+
+def status_lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
     if not snapshot["books"]:
         return [
             f"Starting on {folder}." if snapshot["running"] else f"Nothing has run on {folder}."

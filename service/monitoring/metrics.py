@@ -40,13 +40,23 @@ class Metrics:
             "switch_trips_total", "Times that a kill switch came on", "switch", *Switch
         )
         self.notifications = self._counter(
-            "notifications_total", "Notifications", "outcome", "sent", "failed", "dropped"
+            "notifications_total",
+            "Notifications: sent, failed or dropped",
+            "outcome",
+            "sent",
+            "failed",
+            "dropped",
         )
         self.mqtt_messages = self._counter(
-            "mqtt_messages_total", "Events for MQTT", "outcome", "published", "dropped"
+            "mqtt_messages_total", "Events: published or dropped", "outcome", "published", "dropped"
         )
         self.mqtt_commands = self._counter(
-            "mqtt_commands_total", "Commands by MQTT", "outcome", "accepted", "refused", "forged"
+            "mqtt_commands_total",
+            "Commands: accepted, refused or forged (not signed, or oversized)",
+            "outcome",
+            "accepted",
+            "refused",
+            "forged",
         )
         self.mqtt_enabled = self._gauge("mqtt_enabled", "1 if a broker is configured")
         self.mqtt_connected = self._gauge("mqtt_connected", "1 while the broker is connected")

@@ -78,9 +78,9 @@ class Monitor:
     def observe_decision(self, book: str, latency_s: float) -> None:
         self._metrics.decision_latency.labels(book).observe(latency_s)
 
-    def heartbeat(self) -> None:
-        """Feed systemd's watchdog and /healthz. Call it only while every book makes progress."""
-        self._vitals.heartbeat()
+    def heartbeat(self, idle_s: float = 0.0) -> None:
+        """Tell /healthz and systemd's watchdog for how long the slowest book has been stuck."""
+        self._vitals.heartbeat(idle_s)
 
     def _add_mqtt(self, settings: MqttSettings) -> None:
         from service.monitoring.mqtt.link import MqttLink

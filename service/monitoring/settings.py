@@ -18,7 +18,7 @@ class MetricsSettings(Section):
     port: int = Field(9810, ge=1, le=65535)
     """The port to bind. Each daemon on a host needs its own."""
     stall_s: float = Field(120, gt=0)
-    """For how long the trading loop may make no progress before /healthz fails."""
+    """For how long a book may finish no cycle before /healthz and the watchdog fail."""
 
 
 class MqttSettings(Section):

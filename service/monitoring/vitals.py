@@ -10,7 +10,6 @@ from service.monitoring.systemd import notify_systemd
 
 _TICK_S = 0.25
 _TICKS_PER_REPORT = 4
-_TRAINING_GRACE_USEC = 300_000_000
 
 
 class Vitals:
@@ -18,15 +17,15 @@ class Vitals:
         self._control = control
         self._stall_s = stall_s
         self._last_beat_s = time.monotonic()
-        self._started = False
 
     @property
     def heartbeat_age_s(self) -> float:
         return time.monotonic() - self._last_beat_s
 
-    def heartbeat(self) -> None:
-        self._last_beat_s = time.monotonic()
-        notify_systemd("WATCHDOG=1")
+    def heartbeat(self, idle_s: float) -> None:
+        self._last_beat_s = time.monotonic() - idle_s
+        if idle_s <= self._stall_s:
+            notify_systemd("WATCHDOG=1")
 
     def healthy(self) -> bool:
         return self.heartbeat_age_s <= self._stall_s
@@ -45,12 +44,4 @@ class Vitals:
 
     def _report(self) -> None:
         status = self._control.status()
-        assignments = [f"STATUS={headline(status)}"]
-        self._started |= status.ready
-        if self._started:
-            assignments.append("READY=1")
-        elif any(book.model.retraining for book in status.books):
-            # A first model may take long. Its training has a deadline, so this cannot last.
-            self._last_beat_s = time.monotonic()
-            assignments.append(f"EXTEND_TIMEOUT_USEC={_TRAINING_GRACE_USEC}")
-        notify_systemd(*assignments)
+        notify_systemd(f"STATUS={headline(status)}", *(["READY=1"] if status.ready else []))

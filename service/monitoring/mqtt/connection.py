@@ -37,10 +37,11 @@ def mqtt_venue(
     daemon_name: str,
     state_dir: Path,
     instruments: Callable[[str], Instrument],
-    seed: Seed | None = None,
+    seed: Seed,
+    clock: Callable[[], int],
 ) -> MqttVenue:
-    root = daemon_root(settings, daemon_name)
-    return MqttVenue(broker_from(settings), root, state_dir / "mqtt-bars.sqlite", instruments, seed)
+    root, store = daemon_root(settings, daemon_name), state_dir / "mqtt-bars.sqlite"
+    return MqttVenue(broker_from(settings), root, store, instruments, seed, clock)
 
 
 def _tls_context(settings: MqttSettings) -> ssl.SSLContext:

@@ -23,7 +23,7 @@ class Request(Identified):
     issued_ms: int
     expires_ms: int
     book: str | None = None
-    reason: str = Field("", max_length=500)
+    reason: str = Field("", max_length=500, pattern=r"^\P{Cc}*$")
 
 
 class Answer(Identified):

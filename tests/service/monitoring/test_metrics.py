@@ -10,6 +10,7 @@ from service.errors import UserError
 from service.events import Event, EventKind
 from service.monitoring.settings import MetricsSettings
 from tests.servers import eventually, get, metric, metric_reaches, program
+from tests.service.monitoring import reference
 from tests.service.monitoring.examples import BOOK, MODEL, RISK
 
 
@@ -96,3 +97,7 @@ async def test_leaving_frees_the_port_and_ends_every_task(monitor, port):
         await get(port, "/metrics")
     assert asyncio.all_tasks() == before
     socket.create_server(("127.0.0.1", port)).close()
+
+
+async def test_the_reference_page_is_current(pytestconfig):
+    assert (pytestconfig.rootpath / "docs/metrics.md").read_text() == await reference.render()

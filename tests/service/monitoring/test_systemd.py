@@ -1,9 +1,6 @@
-from dataclasses import replace
-
 import pytest
 
 from tests.servers import NotifySocket, eventually, get
-from tests.service.monitoring.examples import BOOK, MODEL
 
 
 @pytest.fixture
@@ -23,21 +20,20 @@ async def test_only_the_trading_loop_feeds_the_watchdog(monitor, systemd):
     assert systemd.count("STATUS=paper: trading, equity 1,050,000.00, drawdown 4.0% (limit 20.0%)")
 
 
-async def test_a_first_training_extends_the_start_and_keeps_health(monitor, control, systemd, port):
-    control.change(ready=False, books=[replace(BOOK, model=replace(MODEL, retraining=True))])
-    async with monitor():
-        await eventually(lambda: systemd.count("EXTEND_TIMEOUT_USEC="))
-        assert (await get(port, "/healthz"))[0] == 200
-        assert systemd.count("READY=1") == 0
-        control.change(ready=True)
-        await eventually(lambda: systemd.count("READY=1"))
+async def test_a_stuck_book_starves_the_watchdog_and_fails_health(monitor, systemd, port):
+    async with monitor(stall_s=60) as watching:
+        watching.heartbeat(idle_s=61)
+        assert (await get(port, "/healthz"))[0] == 503
+    assert systemd.count("WATCHDOG=1") == 0
 
 
-async def test_a_start_that_hangs_is_left_to_time_out(monitor, control, systemd):
+async def test_ready_is_told_only_once_every_book_is(monitor, control, systemd):
     control.change(ready=False)
     async with monitor():
         await eventually(lambda: systemd.count("STATUS=paper: starting"))
-    assert systemd.count("EXTEND_TIMEOUT_USEC=") == systemd.count("READY=1") == 0
+        assert systemd.count("READY=1") == 0
+        control.change(ready=True)
+        await eventually(lambda: systemd.count("READY=1"))
 
 
 async def test_a_socket_that_nobody_reads_blocks_nothing(monitor, systemd):

@@ -1,0 +1,43 @@
+# Any Debian-like image with Python 3.11 and its venv module.
+ARG BASE_IMAGE=docker.io/library/python:3.11.13-slim-bookworm
+
+FROM ${BASE_IMAGE} AS build
+# The index of torch's CPU builds, as PyTorch's installation page gives it. Without it pip takes
+# its usual index, whose x86-64 torch brings several gigabytes of CUDA that tillerd does not use.
+ARG TORCH_INDEX_URL=
+# Extras in brackets, such as [ibkr].
+ARG EXTRAS=
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/tillerd/bin:$PATH
+WORKDIR /source
+
+# Dependencies get layers of their own, so a change to the code rebuilds in seconds.
+COPY constraints.txt pyproject.toml ./
+RUN python3 -m venv /opt/tillerd \
+    && pip install --no-deps -c constraints.txt ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} torch
+RUN touch README.md && pip install -c constraints.txt ".${EXTRAS}"
+COPY README.md ./
+COPY adapters adapters
+COPY service service
+COPY strategies strategies
+RUN pip install --no-deps --force-reinstall . \
+    && python -c "import pathlib, service.cli.demo as demo; \
+demo.write_sample_prices(pathlib.Path('/opt/tillerd/share/sp500.csv'))"
+
+FROM ${BASE_IMAGE}
+RUN groupadd --gid 10001 tillerd \
+    && useradd --uid 10001 --gid tillerd --no-create-home --shell /usr/sbin/nologin tillerd \
+    && install -d -o tillerd -g tillerd -m 0700 /var/lib/tillerd
+COPY --from=build /opt/tillerd /opt/tillerd
+COPY deploy/examples/demo.toml /etc/tillerd/tillerd.toml
+# Inside a container only a published port can be reached, and you choose where that binds.
+ENV PATH=/opt/tillerd/bin:$PATH \
+    XDG_CACHE_HOME=/tmp/cache \
+    TILLERD_CONFIG=/etc/tillerd/tillerd.toml \
+    TILLERD_METRICS__HOST=0.0.0.0
+USER 10001:10001
+WORKDIR /var/lib/tillerd
+VOLUME /var/lib/tillerd
+EXPOSE 9810
+HEALTHCHECK --interval=30s --timeout=15s --start-period=1m CMD ["tillerd", "health"]
+ENTRYPOINT ["tillerd"]
+CMD ["run"]

@@ -1,0 +1,38 @@
+"""`tillerd backup` and `restore`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from service.cli import options
+from service.state_folder import state_folder
+
+Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, a zip file.")]
+
+
+def backup(archive: Archive, config: options.Config = options.DEFAULT_CONFIG) -> None:
+    """Copy the journal and the models as they stand at one instant. The daemon may be running.
+
+    Example: tillerd backup monday.zip --config tillerd.toml
+    """
+    from service.backup import back_up
+
+    folder = state_folder(config)
+    back_up(folder, archive)
+    typer.echo(f"Backed up {folder} to {archive}.")
+
+
+def restore(archive: Archive, config: options.Config = options.DEFAULT_CONFIG) -> None:
+    """Unpack a backup into a new state folder. The daemon then starts halted, holding.
+
+    Example: tillerd restore monday.zip --config tillerd.toml
+    """
+    from service.backup import restore_to
+
+    folder = state_folder(config)
+    restore_to(folder, archive)
+    typer.echo(
+        f"Restored {archive} to {folder}. The daemon will start halted, and hold its position. "
+        "Compare `tillerd status` with the venue, then run `tillerd resume`."
+    )

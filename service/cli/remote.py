@@ -1,0 +1,71 @@
+"""`tillerd remote`: halt, resume and status from another machine, as signed MQTT commands."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from service.cli import options
+from service.cli.operate import one_line, status_lines
+from service.errors import UserError
+
+if TYPE_CHECKING:
+    from service.monitoring.mqtt.signing import Action, Answer
+
+app = typer.Typer(
+    help="Command a daemon through its MQTT broker. It takes a copy of the daemon's configuration, "
+    "and its TILLERD_MQTT__COMMAND_SECRET.",
+    epilog="Example: tillerd remote status --config tillerd.toml",
+    no_args_is_help=True,
+)
+
+
+@app.command()
+def halt(
+    config: options.Config = options.DEFAULT_CONFIG,
+    hold: Annotated[bool, typer.Option("--hold", help="Keep the position.")] = False,
+    book: options.BookName = None,
+    reason: Annotated[str, typer.Option(help="A note for the journal.")] = "",
+) -> None:
+    """Flatten and stop trading, until a resume.
+
+    Example: tillerd remote halt --config tillerd.toml --reason "exchange outage"
+    """
+    typer.echo(_ask(config, "hold" if hold else "halt", book, one_line(reason)).message)
+
+
+@app.command()
+def resume(config: options.Config = options.DEFAULT_CONFIG, book: options.BookName = None) -> None:
+    """Clear every halt that came before this command.
+
+    Example: tillerd remote resume --config tillerd.toml
+    """
+    typer.echo(_ask(config, "resume", book).message)
+
+
+@app.command()
+def status(
+    config: options.Config = options.DEFAULT_CONFIG, as_json: options.AsJson = False
+) -> None:
+    """Show each book's position, equity and switches.
+
+    Example: tillerd remote status --config tillerd.toml
+    """
+    snapshot = {**(_ask(config, "status").status or {}), "running": True, "queued": []}
+    lines = status_lines(snapshot, config)
+    typer.echo(json.dumps(snapshot, indent=2) if as_json else "\n".join(lines))
+
+
+def _ask(config: Path, action: "Action", book: str | None = None, reason: str = "") -> "Answer":
+    import asyncio
+
+    from service.configuration import load_settings
+    from service.monitoring.mqtt.remote import send_command
+
+    settings = load_settings(config)
+    sending = send_command(settings.mqtt, settings.name, action, book=book, reason=reason)
+    answer = asyncio.run(sending)
+    if not answer.ok:
+        raise UserError(answer.message)
+    return answer

@@ -1,0 +1,123 @@
+"""The files under deploy/, each put to the program that will read it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import typing
+from pathlib import Path
+
+import pytest
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.cog.plugins import register_default_plugins
+from grafana_foundation_sdk.models.dashboard import Dashboard
+from pydantic import ConfigDict, TypeAdapter
+
+from deploy.grafana import build_dashboard
+from tests.servers import program
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+DASHBOARD = DEPLOY / "grafana/dashboards/tillerd.json"
+RULES = (DEPLOY / "prometheus/alerts.yml").read_text()
+
+
+def passes(name, *arguments, **options):
+    result = subprocess.run([program(name), *arguments], capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_each_alert_fires_and_stays_quiet_when_it_should():
+    passes("promtool", "test", "rules", DEPLOY / "prometheus/alerts.test.yml")
+
+
+def test_each_alert_has_a_test_with_a_quiet_case_and_a_runbook_entry():
+    cases = (DEPLOY / "prometheus/alerts.test.yml").read_text().split("- name:")
+    alerts = re.findall(r"- alert: (\w+)", RULES)
+    assert re.findall(r"runbook: docs/alerts.md#(\w+)", RULES) == [name.lower() for name in alerts]
+    assert re.findall(r"^### (\w+)", (ROOT / "docs/alerts.md").read_text(), re.M) == alerts
+    for name in alerts:
+        assert any(f'"{name}"' in case and '"quiet"' in case for case in cases), name
+
+
+def test_alerts_use_only_metrics_that_exist():
+    known = set(re.findall(r"tillerd_\w+", (ROOT / "docs/metrics.md").read_text()))
+    assert set(re.findall(r"tillerd_\w+", RULES.replace("tillerd_account_", "tillerd_"))) <= known
+
+
+def test_prometheus_and_alertmanager_accept_their_configurations():
+    passes("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
+    passes("amtool", "check-config", DEPLOY / "alertmanager/alertmanager.yml")
+
+
+def test_the_dashboard_is_built_from_its_source():
+    assert DASHBOARD.read_text() == build_dashboard.render()
+
+
+def check_types(node):
+    """Check each field against the type that Grafana's schema gives it."""
+    if isinstance(node, list):
+        for each in node:
+            check_types(each)
+    elif hasattr(node, "to_json"):
+        for name, kind in typing.get_type_hints(type(node)).items():
+            adapter = TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))
+            adapter.validate_python([getattr(node, name)])
+            check_types(getattr(node, name))
+
+
+def test_the_dashboard_fits_grafanas_schema():
+    register_default_plugins()
+    text = json.loads(DASHBOARD.read_text())
+    parsed = Dashboard.from_json(text)
+    assert json.loads(JSONEncoder().encode(parsed)) == text  # so no key was unknown
+    check_types(parsed)
+
+
+@pytest.fixture
+def unit(tmp_path):
+    """The unit, pointed at this environment's tillerd, since the program has to exist."""
+    text = (DEPLOY / "systemd/tillerd.service").read_text()
+    path = tmp_path / "tillerd.service"
+    path.write_text(text.replace("/opt/tillerd/bin", str(Path(sys.executable).parent)))
+    return path
+
+
+def test_systemd_accepts_every_line_of_the_unit(unit):
+    passes("systemd-analyze", "verify", "--recursive-errors=no", unit)
+
+
+def test_the_unit_has_an_exposure_under_two_and_a_half(unit):
+    passes("systemd-analyze", "security", "--offline=true", "--threshold=24", unit)
+
+
+def test_compose_pins_images_stays_on_loopback_and_ships_no_password(tmp_path):
+    deploy = shutil.copytree(DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns("secrets"))
+    subprocess.run([deploy / "make-secrets.sh"], check=True)
+    first = {path: path.read_text() for path in (deploy / "secrets").iterdir()}
+    subprocess.run([deploy / "make-secrets.sh"], check=True)
+    assert {path: path.read_text() for path in first} == first
+    assert len(set(first.values())) == 3
+    assert (deploy / "secrets").stat().st_mode & 0o077 == 0
+
+    clean = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+    stack = json.loads(passes("docker-compose", "config", "--format=json", cwd=deploy, env=clean))
+    assert set(stack["services"]) == {
+        "tillerd",
+        "prometheus",
+        "alertmanager",
+        "grafana",
+        "mosquitto",
+    }
+    assert {Path(secret["file"]) for secret in stack["secrets"].values()} == set(first)
+    for service in stack["services"].values():
+        assert re.search(r":v?\d+\.\d+\.\d+$", service["image"])
+        assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+        assert not any(
+            key.endswith(("PASSWORD", "SECRET")) for key in service.get("environment", ())
+        )
+        binds = [volume["source"] for volume in service["volumes"] if volume["type"] == "bind"]
+        assert all(Path(source).exists() for source in binds)
