@@ -1,10 +1,14 @@
 """The one way to spread jobs over local cores or a Ray cluster."""
 
+import multiprocessing
+import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
+from joblib.externals.loky import get_reusable_executor
 from threadpoolctl import threadpool_limits
 
 from strategies.errors import StrategyError
@@ -34,10 +38,7 @@ def fan_out(
         return _on_ray(function, jobs, ray_address, workers)
     if nested or local_workers <= 1:
         return (_run(function, job) for job in jobs)
-    with parallel_config("loky", inner_max_num_threads=1):
-        parallel = Parallel(local_workers, return_as="generator_unordered", batch_size=1)
-    results: Iterator[Result] = parallel(delayed(_run)(function, job) for job in jobs)
-    return results
+    return _on_cores(function, jobs, local_workers)
 
 
 def _run(function: Callable[[Job], Result], job: Job) -> Result:
@@ -49,6 +50,29 @@ def _run(function: Callable[[Job], Result], job: Job) -> Result:
             return function(job)
     finally:
         _this_thread.in_job = was_in_job
+
+
+def _on_cores(function: Callable[[Job], Result], jobs: list[Job], workers: int) -> Iterator[Result]:
+    with parallel_config("loky", inner_max_num_threads=1, initializer=_end_with_parent):
+        parallel = Parallel(workers, return_as="generator_unordered", batch_size=1)
+    try:
+        yield from parallel(delayed(_run)(function, job) for job in jobs)
+    finally:
+        # Workers stay warm for the next call, but a child process would wait for them to exit.
+        if multiprocessing.parent_process():
+            get_reusable_executor(reuse=True).shutdown(kill_workers=True)
+
+
+def _end_with_parent() -> None:
+    """Keep a killed parent from leaving its workers to train on."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_ray(

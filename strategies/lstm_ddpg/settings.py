@@ -29,7 +29,7 @@ class LstmDdpgSettings(Settings):
     """The annual volatility that a managed action of 1 stands for. Most actions are near 0.2."""
     fill: Fill = "next-open"
     """The price at which training supposes that an order fills."""
-    members: int = Field(8, ge=1, le=64)
+    members: int = Field(12, ge=1, le=64)
     """How many agents are trained apart. Their actions are averaged."""
     lstm_units: int = Field(32, ge=1, le=256)
     """The size of the LSTM's state."""

@@ -1,0 +1,62 @@
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+from strategies.errors import StrategyError
+from strategies.parallel import fan_out
+
+
+def process_id(_):
+    return os.getpid()
+
+
+def own_and_nested_ids(_):
+    return os.getpid(), set(fan_out(process_id, range(3), workers=2))
+
+
+@pytest.mark.parametrize("workers", [1, 2, None])
+def test_every_job_is_run_once(workers):
+    assert sorted(fan_out(abs, range(-5, 0), workers=workers)) == [1, 2, 3, 4, 5]
+    assert list(fan_out(abs, [], workers=workers)) == []
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_job_that_fans_out_stays_in_its_process(workers):
+    for own, nested in fan_out(own_and_nested_ids, range(2), workers=workers):
+        assert nested == {own}
+        assert (own == os.getpid()) == (workers == 1)
+
+
+def test_a_spawned_process_can_fan_out_and_then_exit():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        own, nested = pool.submit(own_and_nested_ids, None).result()
+    assert nested
+    assert own not in nested
+
+
+def test_a_jobs_error_reaches_the_caller():
+    with pytest.raises(ValueError, match="one"):
+        list(fan_out(int, ["1", "one"], workers=2))
+
+
+def test_no_workers_is_refused():
+    with pytest.raises(StrategyError, match="at least 1"):
+        fan_out(abs, [1], workers=0)
+
+
+def test_workers_end_when_their_parent_is_killed():
+    script = """
+import os, time
+from strategies.parallel import fan_out
+list(fan_out(lambda _: (os.write(1, b"working\\n"), time.sleep(600)), [1, 2], workers=2))
+"""
+    parent = subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+    assert parent.stdout.readline() == parent.stdout.readline() == b"working\n"
+    parent.kill()
+    parent.communicate(timeout=60)  # The pipe closes only once the workers, too, are gone.
