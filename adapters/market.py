@@ -6,6 +6,7 @@ derivative, coins on spot. Its value is quantity x multiplier x price.
 
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from adapters.costs import CostSchedule
@@ -14,6 +15,7 @@ from adapters.hours import AlwaysOpen, Hours
 ZERO = Decimal(0)
 
 
+@lru_cache(maxsize=4096)  # prices lie on a grid, so they recur
 def to_decimal(number: float) -> Decimal:
     """Return the decimal that was written down, not the binary fraction that stands for it."""
     return Decimal(str(number))

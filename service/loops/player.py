@@ -114,12 +114,14 @@ class Player:
             # Bars do not say which extreme came first. Testing the adverse one first never lets
             # a gain that may have come later raise the peak that it is measured from.
             adverse, favourable = (bar.low, bar.high) if held > 0 else (bar.high, bar.low)
+            equity, losses = trader.ledger.equity, trader.losses
             for point in (to_decimal(adverse), to_decimal(favourable), price):
-                if trader.ledger.equity(point) <= trader.losses.floor:
+                if (value := equity(point)) <= losses.floor:
                     await self._halt_on_way_to(point)
-                trader.mark(point)
-        else:
-            trader.mark(price)
+                    trader.mark(point)
+                elif value > losses.marks.peak:
+                    trader.mark(point)
+        trader.mark(price)
         book.observe(bar)
         if bar.funding_rate:
             await trader.reconciler.collect_funding()

@@ -7,6 +7,7 @@ from adapters.market import ZERO, Instrument, Quote
 
 ONE = Decimal(1)
 TRIM_PAST_CAP = Decimal("1.1")
+_TARGET_STEPS = 10**9  # a float's last digits are noise, and slow to make decimal
 FEW_LOTS = 10  # fewer steps than this between flat and fully long cannot follow a smooth target
 
 
@@ -41,7 +42,7 @@ class Sizer:
         return abs(held) * price * self._instrument.multiplier > TRIM_PAST_CAP * self._cap * equity
 
     def wanted(
-        self, target: Decimal, held: Decimal, equity: Decimal, quote: Quote, limits: list[str]
+        self, target: float, held: Decimal, equity: Decimal, quote: Quote, limits: list[str]
     ) -> Decimal:
         """Return the position to hold. A target of exactly 0 is always followed."""
         instrument = self._instrument
@@ -51,7 +52,7 @@ class Sizer:
         if not target or equity <= 0:
             return ZERO
         full_size = self.full_size(equity, quote.mark)
-        ideal = target * full_size
+        ideal = full_size * round(target * _TARGET_STEPS) / _TARGET_STEPS
         if abs(ideal - held) < self._band * full_size:
             limits.append("band")
             return held

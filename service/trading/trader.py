@@ -1,13 +1,12 @@
 """One book's order path, the same in every mode: target, switches, sizing, execution."""
 
-import math
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from adapters.bars import Bar
 from adapters.errors import VenueError
-from adapters.market import ZERO, Account, Order, Quote, to_decimal
+from adapters.market import ZERO, Account, Order, Quote
 from adapters.ports import Broker
 from service.events import EventKind
 from service.journal.rows import Decision
@@ -106,7 +105,7 @@ class Trader:
     def decide(self, bar: Bar, trading_day: int, model: str, target: float, price: Decimal) -> None:
         """Journal a policy's target for a closed bar, valuing the position at `price`."""
         state, ledger = self.state, self.ledger
-        usable = math.isfinite(target) and -1 <= target <= 1
+        usable = -1 <= target <= 1  # which NaN is not
         if usable:
             state.previous_target = target
             if self.switches.own:
@@ -256,7 +255,7 @@ class Trader:
             held, reason = state.rolled_position, "roll"
         wanted = held
         if state.due and state.decision and state.decision.target is not None:
-            wanted = sizer.wanted(to_decimal(state.decision.target), held, equity, quote, limits)
+            wanted = sizer.wanted(state.decision.target, held, equity, quote, limits)
         if held and wanted / held >= 1 and sizer.has_drifted(held, equity, quote.mark):
             return sizer.capped(held, equity, quote, limits), "trim"
         return wanted, reason
