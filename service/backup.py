@@ -79,7 +79,8 @@ def _snapshot(database: Path, copy: Path) -> Path:
     with closing(source), closing(sqlite3.connect(copy)) as target:
         source.backup(target)
         (verdict,) = target.execute("PRAGMA quick_check(1)").fetchone()
-    if verdict != "ok":
+    # Broken pages are reported first. SQLite 3.40 sees NULLs in sound WITHOUT ROWID tables.
+    if not verdict.startswith(("ok", "NULL value")):
         raise UserError(f"{database} is damaged: {verdict}. Keep your earlier backups.")
     return copy
 

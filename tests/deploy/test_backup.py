@@ -86,6 +86,15 @@ def test_a_damaged_backup_restores_nothing(archive, tmp_path, damage):
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["lock"]
 
 
+def test_a_damaged_journal_is_not_passed_off_as_a_backup(state, tmp_path):
+    with (state / "journal.sqlite").open("r+b") as journal:
+        journal.seek(-4096, 2)
+        journal.write(b"\xff" * 4096)
+    with pytest.raises(UserError, match=r"damaged|malformed"):
+        back_up(state, tmp_path / "backup.zip")
+    assert [path.name for path in tmp_path.iterdir()] == ["state"]
+
+
 def test_another_zip_file_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "photos.zip", "w") as other:
         other.writestr("cat.jpg", "")
