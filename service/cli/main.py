@@ -57,9 +57,9 @@ app.add_typer(remote.app, name="remote")
 app.add_typer(data.app, name="data")
 
 
-def main() -> None:
+def main(commands: typer.Typer = app) -> None:
     try:
-        app()
+        commands()
     except (UserError, InputError, StrategyError) as error:
         typer.echo(f"tillerd: {error}", err=True)
         sys.exit(MISTAKE_EXIT_CODE)
