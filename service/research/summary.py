@@ -14,7 +14,7 @@ from service.research.record import BookRecord, RecordedEvent, RunRecord, Track
 from service.research.verdict import Summary, reach_verdict
 from service.status import Switch
 from service.trading.switches import NEEDS_RESUME
-from strategies.evaluation.performance import Curve, calendar_periods, sharpe_ratio
+from strategies.evaluation.performance import Curve, calendar_periods
 from strategies.evaluation.significance import weigh_evidence
 
 IN_SAMPLE = "in-sample"
@@ -158,18 +158,15 @@ def _notices(books: Sequence[BookRecord], events: Sequence[RecordedEvent]) -> Su
 def _years(curve: Curve, buy_and_hold: Curve) -> list[Summary]:
     years = []
     for year, chosen in calendar_periods(curve.days, "Y").items():
-        own, market = (
-            Curve.of_returns(1.0, whole.days[chosen], whole.daily_returns[chosen])
-            for whole in (curve, buy_and_hold)
-        )
+        own, market = (whole.on(chosen).performance() for whole in (curve, buy_and_hold))
         years.append(
             {
                 "year": int(year),
-                "days": len(own.days),
-                "return": own.profit,
-                "sharpe": sharpe_ratio(own.daily_returns, curve.days_a_year),
-                "max_drawdown": own.performance().max_drawdown,
-                "buy_and_hold": market.profit,
+                "days": int(chosen.sum()),
+                "return": own.total_return,
+                "sharpe": own.sharpe,
+                "max_drawdown": own.max_drawdown,
+                "buy_and_hold": market.total_return,
             }
         )
     return years

@@ -1,6 +1,6 @@
 """Performance figures of an equity curve, the same for a replay, a live run and a study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import sqrt
 from typing import Self
@@ -76,15 +76,21 @@ class Curve:
     trading_day: Integers
     # Positions were sized on the capital, not on present equity, so returns are fractions of it.
     fixed_capital: bool = False
+    stated_days_a_year: int | None = None  # for an excerpt, whose own days would mislead
 
-    @classmethod
-    def of_returns(
-        cls, capital: float, days: Integers, returns: Floats, fixed_capital: bool = False
-    ) -> Self:
-        """Return the curve that daily returns trace, from the close before the first of them."""
-        growth = 1 + np.cumsum(returns) if fixed_capital else np.cumprod(1 + returns)
-        equity = capital * np.concatenate([[1.0], growth])
-        return cls(capital, equity, np.concatenate([days[:1] - 1, days]), fixed_capital)
+    def tracing(self, days: Integers, returns: Floats) -> Self:
+        """Return the curve of other daily returns, from the close before the first of them."""
+        growth = 1 + np.cumsum(returns) if self.fixed_capital else np.cumprod(1 + returns)
+        return replace(
+            self,
+            equity=self.capital * np.concatenate([[1.0], growth]),
+            trading_day=np.concatenate([days[:1] - 1, days]),
+            stated_days_a_year=self.days_a_year,
+        )
+
+    def on(self, chosen: NDArray[np.bool_]) -> Self:
+        """Return the curve of some of the `days` alone, starting afresh from the capital."""
+        return self.tracing(self.days[chosen], self.daily_returns[chosen])
 
     @cached_property
     def _day_ends(self) -> Integers:
@@ -108,7 +114,7 @@ class Curve:
 
     @cached_property
     def days_a_year(self) -> int:
-        return days_a_year(self.days)
+        return self.stated_days_a_year or days_a_year(self.days)
 
     @property
     def sized_on(self) -> Floats:

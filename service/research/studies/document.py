@@ -72,16 +72,16 @@ class Study:
 
     def verdict(self) -> Verdict:
         middle = self.subject.middle
-        figures, market = middle.figures, self.subject.buy_and_hold().middle.figures
+        figures, curve, market = middle.figures, middle.curve, middle.market
         ratios = [outcome.figures["sharpe"] for outcome in self.subject.outcomes]
         evidence = weigh_evidence(
-            middle.returns, middle.market_returns, middle.curve.days_a_year, self.variants_tried
+            curve.daily_returns, market.daily_returns, curve.days_a_year, self.variants_tried
         )
         reasons = [
             f"Over {count(len(ratios), 'seed')}, the source's method has Sharpe ratios from "
             f"{ratio(min(ratios))} to {ratio(max(ratios))}. The verdict is on the middle one.",
             f"It returned {percent(figures['total_return'])} after costs, against "
-            f"{percent(market['total_return'])} for buy and hold, with a mean exposure of "
+            f"{percent(market.profit / market.capital)} for buy and hold, with a mean exposure of "
             f"{percent(figures['mean_exposure'], 0)} and a turnover of "
             f"{figures['turnover']:,.0f} times its capital a year.",
             *explain_evidence(evidence),
@@ -136,16 +136,18 @@ def profit_panel(variants: Sequence[Variant], *, bands: bool = True) -> charts.P
     """Each variant's median profit to date, inside the range of its seeds."""
     colours, traces = cycle(charts.PALETTE), []
     for variant in variants:
-        colour = next(colours) if variant.middle.fixed_capital else charts.MARKET
-        paths = np.stack([each.curve.equity[1:] / each.capital - 1 for each in variant.outcomes])
+        colour = next(colours) if variant.middle.curve.fixed_capital else charts.MARKET
+        paths = np.stack(
+            [each.curve.equity[1:] / each.curve.capital - 1 for each in variant.outcomes]
+        )
         days = dates(variant)
         drawn = [charts.line(escape(variant.label), days, np.median(paths, axis=0), colour)]
         if bands and len(paths) > 1:
             drawn = charts.band(days, paths.min(axis=0), paths.max(axis=0), colour) + drawn
         traces += [trace | {"legendgroup": variant.label} for trace in drawn]
     panels = charts.Panels()
-    detail = "median seed and range" if bands else "median seed"
-    panels.add(f"Profit as a share of the capital: {detail}", 260, ".2~%", traces)
+    detail = "median and range" if bands else "median"
+    panels.add(f"Profit as a share of the capital: {detail} over seeds", 260, ".2~%", traces)
     return panels
 
 

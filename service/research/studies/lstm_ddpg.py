@@ -47,19 +47,15 @@ class Plan:
 def split(
     market: Market, train_until: date | None = None, validate_until: date | None = None
 ) -> Periods:
-    """Cut the last eighteen years, or all that there are, in the paper's proportions."""
     if market.bars.interval_ms < DAY_MS:
         raise UserError(f"This study needs daily bars, and {market.name} has finer: --interval 1d.")
-    first, end = market.days[[0, -1]].astype("datetime64[D]").astype("datetime64[M]") + [0, 1]
-    sixth = min(int((end - first).astype(int)), _PAPER_MONTHS) // 6
-    starts = np.array([end - _PAPER_MONTHS, end - 2 * sixth, end - sixth])
-    training, validation, test = starts.astype("datetime64[D]").astype(int).tolist()
-    if (train_until is None) != (validate_until is None):
-        raise UserError("Give --train-until and --validate-until together, or neither.")
     if train_until and validate_until:
-        training = int(market.days[0])
-        validation, test = day_number(train_until) + 1, day_number(validate_until) + 1
-    edges = np.searchsorted(market.days, [training, validation, test, market.days[-1] + 1])
+        starts = [int(market.days[0]), day_number(train_until) + 1, day_number(validate_until) + 1]
+    elif train_until or validate_until:
+        raise UserError("Give --train-until and --validate-until together, or neither.")
+    else:
+        starts = _starts_as_in_paper(market)
+    edges = np.searchsorted(market.days, [*starts, market.days[-1] + 1])
     for (period, fewest), days in zip(_FEWEST_DAYS.items(), np.diff(edges), strict=True):
         if days < fewest:
             raise UserError(
@@ -67,6 +63,15 @@ def split(
                 f"{fewest}. Give a longer file, or move --train-until and --validate-until."
             )
     return Periods(*market.days[edges[:3]].tolist())
+
+
+def _starts_as_in_paper(market: Market) -> list[int]:
+    """Cut the last eighteen years, or all that there are, in the paper's proportions."""
+    first, last = market.days[[0, -1]].astype("datetime64[D]").astype("datetime64[M]").astype(int)
+    sixth = min(last + 1 - first, _PAPER_MONTHS) // 6
+    months = last + 1 - np.array([_PAPER_MONTHS, 2 * sixth, sixth])
+    days: list[int] = months.astype("datetime64[M]").astype("datetime64[D]").astype(int).tolist()
+    return days
 
 
 def run_study(plan: Plan, workbench: Workbench) -> Study:

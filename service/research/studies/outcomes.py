@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from service.research.record import Track
 from service.research.summary import trading_figures
-from strategies.evaluation.performance import Curve, last_of_each
+from strategies.evaluation.performance import Curve, days_a_year, last_of_each
 from strategies.policy import Floats, Integers
 
 Figures = dict[str, Any]
@@ -38,40 +38,39 @@ def condense(track: Track) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Outcome:
-    """One run. Each array has an entry for each trading day."""
+    """One run, by trading day."""
 
-    capital: float
-    days: Integers
-    returns: Floats
-    market_returns: Floats
-    positions: Floats  # at the day's end, as a fraction of the capital
+    curve: Curve
+    market: Curve  # the same capital, put into the market at the start and left there
+    positions: Floats  # at each day's end, as a fraction of the capital
     trading: Figures  # of the whole run as it was traded, so empty for any other view of it
-    fixed_capital: bool = True
 
     @classmethod
     def of(cls, condensed: dict[str, Any]) -> Self:
-        return cls(**{k: np.array(v) if isinstance(v, list) else v for k, v in condensed.items()})
+        days, capital = np.array(condensed["days"]), condensed["capital"]
 
-    @cached_property
-    def curve(self) -> Curve:
-        return Curve.of_returns(self.capital, self.days, self.returns, self.fixed_capital)
+        def curve(returns: list[float], fixed_capital: bool) -> Curve:
+            start = Curve(capital, np.empty(0), days[:0], fixed_capital, days_a_year(days))
+            return start.tracing(days, np.array(returns))
+
+        own, market = curve(condensed["returns"], True), curve(condensed["market_returns"], False)
+        return cls(own, market, np.array(condensed["positions"]), condensed["trading"])
 
     @cached_property
     def figures(self) -> Figures:
         profit = self.curve.profit
-        money = {"profit": profit, "daily_profit": profit / len(self.days)}
+        money = {"profit": profit, "daily_profit": profit / len(self.curve.days)}
         return asdict(self.curve.performance()) | money | self.trading
 
-    def on(self, chosen: NDArray[np.bool_]) -> Self:
-        columns = ("days", "returns", "market_returns", "positions")
-        return replace(self, trading={}, **{name: getattr(self, name)[chosen] for name in columns})
+    def on(self, chosen: NDArray[np.bool_]) -> "Outcome":
+        return Outcome(self.curve.on(chosen), self.market.on(chosen), self.positions[chosen], {})
 
-    def levered_to(self, volatility: float) -> Self:
+    def levered_to(self, volatility: float) -> "Outcome":
         """On fixed capital, profits and costs alike grow in step with the position."""
         own = self.figures["volatility"]
         leverage = volatility / own if own else 1.0
-        returns, positions = leverage * self.returns, leverage * self.positions
-        return replace(self, returns=returns, positions=positions, trading={"leverage": leverage})
+        curve = self.curve.tracing(self.curve.days, leverage * self.curve.daily_returns)
+        return Outcome(curve, self.market, leverage * self.positions, {"leverage": leverage})
 
 
 @dataclass(frozen=True)
@@ -83,11 +82,11 @@ class Variant:
 
     @property
     def days(self) -> Integers:
-        return self.outcomes[0].days
+        return self.outcomes[0].curve.days
 
     @property
     def returns(self) -> Floats:
-        return np.stack([outcome.returns for outcome in self.outcomes])
+        return np.stack([outcome.curve.daily_returns for outcome in self.outcomes])
 
     @property
     def middle(self) -> Outcome:
@@ -114,7 +113,5 @@ class Variant:
         return Variant(label, [outcome.levered_to(volatility) for outcome in self.outcomes])
 
     def buy_and_hold(self, label: str = "Buy and hold") -> "Variant":
-        """The same capital, put into the market on the first day and left there."""
-        own = self.outcomes[0]
-        held = replace(own, returns=own.market_returns, trading={}, fixed_capital=False)
-        return Variant(label, [held])
+        market = self.outcomes[0].market
+        return Variant(label, [Outcome(market, market, np.ones(len(market.days)), {})])

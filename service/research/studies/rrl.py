@@ -1,6 +1,7 @@
 """The comparison in a Stanford CS221 report on RRL, its sensitivity plots, and its open caveats."""
 
 from collections.abc import Sequence
+from heapq import nlargest
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def _comparison(results: Results, plan: Plan) -> Section:
     *rivals, oracle = _rows(results, "close")
     market = oracle.buy_and_hold()
     panels = profit_panel([market, *rivals])
-    growth = np.cumsum(oracle.middle.returns)
+    growth = np.cumsum(oracle.returns[0])
     trace = charts.area(ORACLE, dates(oracle), growth, charts.TEAL)
     panels.add("The oracle, which reads the future, on a scale of its own", 80, ",.0%", [trace])
     capital = money(float(plan.capital(CONTRACTS)), plan.market.instrument.currency)
@@ -150,12 +151,11 @@ def _stressed_months(results: Results) -> Section:
     months = calendar_periods(market.days, "M")
 
     def roughness(month: str) -> tuple[bool, float]:
-        returns = market.middle.returns[months[month]]
+        returns = market.returns[0, months[month]]
         return len(returns) >= _FEWEST_DAYS_IN_A_MONTH, float(np.mean(returns**2))
 
-    roughest = sorted(
-        sorted(months, key=roughness)[-max(1, round(_STRESSED_SHARE * len(months))) :]
-    )
+    wanted = max(1, round(_STRESSED_SHARE * len(months)))
+    roughest = sorted(nlargest(wanted, months, key=roughness))
     stressed = np.any([months[month] for month in roughest], axis=0)
     rows = [variant.on(stressed) for variant in (*methods, market)]
     if len(roughest) > 1:
@@ -164,7 +164,7 @@ def _stressed_months(results: Results) -> Section:
         rows.append(methods[0].on(~stressed).named("RRL in the other months"))
     text = (
         f"The fifth of the months in which the market's daily moves were largest: "
-        f"{', '.join(roughest)}. That is {count(int(stressed.sum()), 'day')}, too few for a verdict."
+        f"{', '.join(roughest)}, or {count(int(stressed.sum()), 'day')} in all."
     )
     return Section("stressed_months", "The stressed months", text, rows, _PART_COLUMNS)
 

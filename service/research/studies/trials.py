@@ -28,6 +28,7 @@ from strategies.policy import Floats, Integers, Strategy
 
 Name = TypeVar("Name")
 
+_CALENDAR = ("hours", "expiries")  # In a key, the trading days and the rolls stand for these.
 _QUICK_NOTE = "This is the quick form, with less training or fewer days. Do not quote it."
 
 
@@ -77,9 +78,6 @@ class Market:
 
     def _changed(self, **changes: Any) -> Self:
         return replace(self, tape=replace(self.tape, **changes))
-
-
-_CALENDAR = ("hours", "expiries")  # The trading days and the rolls already stand for these.
 
 
 class Periods(NamedTuple):

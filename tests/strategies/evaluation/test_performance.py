@@ -46,7 +46,13 @@ def test_returns_on_fixed_capital_add_up():
     curve = Curve(100.0, np.array([100, 150, 200.0]), np.arange(3), fixed_capital=True)
 
     assert curve.daily_returns == pytest.approx([0.5, 0.5])
-    assert Curve.of_returns(100.0, curve.days, curve.daily_returns, True).profit == 100
+    assert curve.tracing(curve.days, 2 * curve.daily_returns).profit == 200
+
+
+def test_scattered_days_keep_the_year_of_the_whole():
+    curve = Curve(100.0, np.linspace(100, 200, 1000), np.arange(1000))
+
+    assert curve.on(curve.days % 100 < 10).days_a_year == 365
 
 
 @pytest.mark.parametrize(

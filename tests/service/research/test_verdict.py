@@ -1,0 +1,82 @@
+"""The verdict on runs of the real trader."""
+
+import json
+from contextlib import closing
+from dataclasses import replace
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from adapters.bars import Bars
+from adapters.costs import CostSchedule
+from adapters.hours import DAY_MS
+from adapters.market import Instrument
+from adapters.replay import Tape
+from service.errors import UserError
+from service.loops.replay import ReplayBook, replay
+from service.plan import BookPlan
+from service.research.record import read_run
+from service.research.summary import summarise
+from service.run import RunPlan
+from service.trading.settings import RiskSettings
+from strategies.catalog import load_strategy
+from strategies.evaluation.significance import LEVEL
+from tests.service.research.journals import HandJournal
+from tests.service.research.prices import closes, tillerd, write_prices
+
+FREE = replace(Instrument("walk"), costs=CostSchedule.flat(Decimal(0)))
+
+
+def momentum_on(close, instrument=FREE):
+    rows = [(day * DAY_MS, *[price] * 4, 0, 1, 0) for day, price in enumerate(close)]
+    tape = Tape.of(Bars.from_rows(DAY_MS, rows), instrument)
+    plan = BookPlan(instrument, DAY_MS, load_strategy("momentum"), fixed_capital=True)
+    run = RunPlan(fill="close", risk=RiskSettings(kill_switches=False))
+    with closing(replay(run, [ReplayBook(plan, tape)])) as journal:
+        return summarise(read_run(journal))
+
+
+def test_momentum_free_of_costs_is_seldom_called_an_edge_on_200_random_walks():
+    findings = [momentum_on(closes(seed, 150))["verdict"]["finding"] for seed in range(200)]
+
+    assert "too-short" not in findings
+    assert findings.count("edge") <= LEVEL * 200
+
+
+def test_a_learner_that_finds_a_planted_signal_is_called_an_edge(tmp_path):
+    file = write_prices(tmp_path / "planted.csv", closes(0, 4000, 0.3, 0.001), bars_a_day=40)
+    options = ("--strategy", "rrl", "--preset", "paper", "--cost-bps", 0.2, "--json")
+
+    summary = json.loads(tillerd("replay", file, "--out", tmp_path / "run", *options))
+
+    assert summary["verdict"]["edge"]
+    assert json.loads(tillerd("report", tmp_path / "run", "--json")) == summary
+
+
+def test_at_the_break_even_cost_the_profit_vanishes():
+    close = closes(0, 400, persistence=0.6)
+    free = momentum_on(close)
+
+    dear = replace(FREE, costs=CostSchedule.flat(Decimal(free["break_even_bps"])))
+
+    assert free["profit"] > 0
+    assert momentum_on(close, dear)["profit"] == pytest.approx(0, abs=0.03 * free["profit"])
+
+
+def test_a_run_that_lost_money_has_no_edge_whatever_its_daily_mean(tmp_path):
+    growth = np.concatenate([1.01 + np.resize([0.001, -0.001], 3000), [1e-15]])
+    HandJournal(tmp_path).book(closes(0, len(growth)), 1000 * np.cumprod(growth))
+
+    summary = json.loads(tillerd("report", tmp_path, "--json"))
+
+    assert summary["evidence"]["sharpe"]["low"] > 0
+    assert not summary["verdict"]["edge"]
+
+
+def test_a_folder_with_nothing_to_report_is_explained(tmp_path):
+    with pytest.raises(UserError, match="no journal"):
+        tillerd("report", tmp_path)
+    HandJournal(tmp_path)
+    with pytest.raises(UserError, match="no book"):
+        tillerd("report", tmp_path)
