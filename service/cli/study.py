@@ -39,6 +39,9 @@ Seeds = Annotated[
     int | None, typer.Option(metavar="N", min=1, max=100, help="Default: 5, or 2 with --quick.")
 ]
 Workers = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: every core.")]
+RayAddress = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished study in DIR.")]
 FirstDay = Annotated[date | None, options.date_option("--from", "Leave out earlier days.")]
 LastDay = Annotated[date | None, options.date_option("--to", "Leave out later days.")]
@@ -68,7 +71,11 @@ def lstm_ddpg(
     quick: Quick = False,
     seeds: Seeds = None,
     workers: Workers = None,
-    overwrite: Overwrite = False,
+    ray_address: RayAddress = None,
+    overwrite: RayAddress = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")
+]
+Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Compare rewards, position sizes, inputs and markets, on daily bars.
@@ -92,7 +99,7 @@ def lstm_ddpg(
     periods = split(market, train_until, validate_until)
     others = [_market(path, cost_bps=plain_bps) for path in also or ()] or [_sp500(plain_bps)]
     plan = Plan(market, periods, others, _seeds(seeds, quick), quick)
-    _conduct(partial(run_study, plan), out, workers, overwrite, as_json)
+    _conduct(partial(run_study, plan), out, workers, ray_address, overwrite, as_json)
 
 
 @app.command()
@@ -119,7 +126,11 @@ def rrl(
     quick: Quick = False,
     seeds: Seeds = None,
     workers: Workers = None,
-    overwrite: Overwrite = False,
+    ray_address: RayAddress = None,
+    overwrite: RayAddress = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")
+]
+Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Compare RRL with classifiers, momentum and an oracle, on intraday bars.
@@ -142,7 +153,7 @@ def rrl(
         cost_bps=cost_bps,
     )
     plan = Plan.of(market, threshold_points, parse_interval(horizon), _seeds(seeds, quick), quick)
-    _conduct(partial(run_study, plan), out, workers, overwrite, as_json)
+    _conduct(partial(run_study, plan), out, workers, ray_address, overwrite, as_json)
 
 
 def _seeds(seeds: int | None, quick: bool) -> int:
@@ -178,13 +189,14 @@ def _conduct(
     run_study: Callable[["Workbench"], "Study"],
     out: Path,
     workers: int | None,
+    ray_address: str | None,
     overwrite: bool,
     as_json: bool,
 ) -> None:
     from service.research.studies.publishing import JSON_FILE, PAGE_FILE, print_study, publish
     from service.research.studies.workbench import Workbench
 
-    study = publish(run_study, Workbench(out, progress_bar, workers), overwrite)
+    study = publish(run_study, Workbench(out, progress_bar, workers, ray_address), overwrite)
     if as_json:
         typer.echo((out / JSON_FILE).read_text(encoding="utf-8"), nl=False)
     else:

@@ -136,7 +136,7 @@ def profit_panel(variants: Sequence[Variant], *, bands: bool = True) -> charts.P
     """Each variant's median profit to date, inside the range of its seeds."""
     colours, traces = cycle(charts.PALETTE), []
     for variant in variants:
-        colour = next(colours) if variant.middle.curve.fixed_capital else charts.MARKET
+        colour = charts.MARKET if variant.is_market else next(colours)
         paths = np.stack(
             [each.curve.equity[1:] / each.curve.capital - 1 for each in variant.outcomes]
         )

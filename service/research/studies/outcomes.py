@@ -1,4 +1,4 @@
-"""What a variant earned on fixed capital: for one seed, and as a spread over several."""
+"""What a variant earned: for one seed, and as a spread over several."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -18,12 +18,12 @@ Figures = dict[str, Any]
 
 
 def condense(track: Track) -> dict[str, Any]:
-    """Reduce a replay on fixed capital to the little that `Outcome.of` needs."""
-    track = replace(track, curve=replace(track.curve, fixed_capital=True))
+    """Reduce a replay to the little that `Outcome.of` needs."""
     curve, trading = track.curve, trading_figures(track)
     kept = ("costs", "break_even_bps", "paid_bps", "turnover", "mean_exposure")
     return {
         "capital": curve.capital,
+        "fixed_capital": curve.fixed_capital,
         "days": curve.days.tolist(),
         "returns": curve.daily_returns.tolist(),
         "market_returns": track.buy_and_hold.daily_returns.tolist(),
@@ -53,7 +53,8 @@ class Outcome:
             start = Curve(capital, np.empty(0), days[:0], fixed_capital, days_a_year(days))
             return start.tracing(days, np.array(returns))
 
-        own, market = curve(condensed["returns"], True), curve(condensed["market_returns"], False)
+        own = curve(condensed["returns"], condensed["fixed_capital"])
+        market = curve(condensed["market_returns"], fixed_capital=False)
         return cls(own, market, np.array(condensed["positions"]), condensed["trading"])
 
     @cached_property
@@ -79,6 +80,7 @@ class Variant:
 
     label: str
     outcomes: Sequence[Outcome]
+    is_market: bool = False
 
     @property
     def days(self) -> Integers:
@@ -103,10 +105,10 @@ class Variant:
         return {"median": median(known), "low": min(known), "high": max(known), "seeds": known}
 
     def named(self, label: str) -> "Variant":
-        return Variant(label, self.outcomes)
+        return replace(self, label=label)
 
     def on(self, chosen: NDArray[np.bool_]) -> "Variant":
-        return Variant(self.label, [outcome.on(chosen) for outcome in self.outcomes])
+        return replace(self, outcomes=[outcome.on(chosen) for outcome in self.outcomes])
 
     def levered_to(self, other: "Variant", label: str) -> "Variant":
         volatility = median(outcome.figures["volatility"] for outcome in other.outcomes)
@@ -114,4 +116,4 @@ class Variant:
 
     def buy_and_hold(self, label: str = "Buy and hold") -> "Variant":
         market = self.outcomes[0].market
-        return Variant(label, [Outcome(market, market, np.ones(len(market.days)), {})])
+        return Variant(label, [Outcome(market, market, np.ones(len(market.days)), {})], True)

@@ -123,7 +123,8 @@ class Trial:
         book = ReplayBook(plan, tape, tape.first_on(day_date(self.periods.test)))
         run_plan = RunPlan(fill=self.fill, risk=RiskSettings(kill_switches=False))
         with closing(replay(run_plan, [book])) as journal:
-            return condense(read_run(journal).total)
+            track = read_run(journal).total
+        return condense(replace(track, curve=replace(track.curve, fixed_capital=True)))
 
     def _model(self) -> Model | None:
         if self.strategy.schedule or not self.strategy.learns:

@@ -39,6 +39,7 @@ class Workbench:
     folder: Path
     progress_bar: Callable[[str], AbstractContextManager[Progress]]
     workers: int | None = None
+    ray_address: str | None = None
     cpu_s: float = 0.0  # that the results so far took, whenever they were computed
 
     def complete(self, description: str, jobs: Sequence[Job]) -> list[Any]:
@@ -50,7 +51,7 @@ class Workbench:
         waiting = [(key, job) for key, job in unique.items() if key not in done]
         with self.progress_bar(description) as progress:
             progress(len(done), len(unique))
-            for key, finished in fan_out(_run, waiting, workers=self.workers):
+            for key, finished in fan_out(_run, waiting, self.ray_address, self.workers):
                 write_text(self._path(key), json.dumps(finished))
                 done[key] = finished
                 progress(len(done), len(unique))

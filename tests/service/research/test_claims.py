@@ -11,7 +11,7 @@ def variant(*daily_means, seed=0):
     noise = np.random.default_rng(seed).normal(0, 0.01, (len(daily_means), DAYS))
     shared = {"capital": 1.0, "days": range(DAYS), "positions": np.ones(DAYS), "trading": {}}
     runs = [
-        shared | {"returns": row - row.mean() + mean, "market_returns": row}
+        shared | {"fixed_capital": True, "returns": row - row.mean() + mean, "market_returns": row}
         for row, mean in zip(noise, daily_means, strict=True)
     ]
     return Variant("", [Outcome.of(run) for run in runs])
