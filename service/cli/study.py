@@ -72,10 +72,7 @@ def lstm_ddpg(
     seeds: Seeds = None,
     workers: Workers = None,
     ray_address: RayAddress = None,
-    overwrite: RayAddress = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")
-]
-Overwrite = False,
+    overwrite: Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Compare rewards, position sizes, inputs and markets, on daily bars.
@@ -127,10 +124,7 @@ def rrl(
     seeds: Seeds = None,
     workers: Workers = None,
     ray_address: RayAddress = None,
-    overwrite: RayAddress = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")
-]
-Overwrite = False,
+    overwrite: Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Compare RRL with classifiers, momentum and an oracle, on intraday bars.
