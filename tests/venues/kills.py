@@ -13,7 +13,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from tests.venues.rehearsal import Daemon, book
-from tests.venues.server import MARKETS, FakeVenue
+from tests.venues.server import MARKETS, FakeVenue, rising_rows
 
 # The venue kills the daemon just before, or just after, it acts on one of these requests.
 MOMENTS = ["order", "order", "order", "lookup", "trades", "cancel"]
@@ -35,7 +35,7 @@ def survive_kills(folder, exchange, kind, count, seed=0):
     """Return the number of trades, and all that journal and venue disagree on afterwards."""
     chance = random.Random(seed)
     roles = [role for role in MOMENTS if role != "cancel" or kind == "perpetual"]
-    with FakeVenue(exchange, kind, depth=Decimal(1), levels=3) as fake:
+    with FakeVenue(exchange, kind, rows=rising_rows(), depth=Decimal(1), levels=3) as fake:
         daemon = Daemon(folder, fake, [book(fake.market, band=0)], venue={"receive_window_s": 1})
         for _ in range(count):
             moment = chance.choice(roles), chance.random() < 0.5

@@ -48,6 +48,11 @@ def sp500_rows():
         return [tuple(float(row[name]) for name in names) for row in csv.DictReader(file)]
 
 
+def rising_rows():
+    """The same from August 2012, for tests in which a long-only market must have cause to trade."""
+    return sp500_rows()[3430:]
+
+
 def crypto_market(exchange, kind, base="BTC", quote="USDT", **terms):
     """Return a market with the terms and the fee that ccxt expects of that exchange."""
     symbol = f"{base}/{quote}" + (f":{quote}" if kind == "perpetual" else "")

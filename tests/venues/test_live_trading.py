@@ -18,7 +18,7 @@ from tests.venues.faults import KINDS
 from tests.venues.front import API_KEY, PASSWORD, SECRET
 from tests.venues.kills import survive_kills
 from tests.venues.rehearsal import TILLERD, Daemon, book, environment
-from tests.venues.server import FRONTS, MARKETS, FakeVenue, crypto_market, sp500_rows
+from tests.venues.server import FRONTS, MARKETS, FakeVenue, crypto_market, rising_rows, sp500_rows
 
 # Small and restless, so that they train in a moment and trade on most bars.
 LEARNERS = {
@@ -55,6 +55,11 @@ def learning_books(fake, folder):
     ]
 
 
+def wait_until_each_has_traded(daemon, books):
+    busy = "SELECT book FROM fills GROUP BY book HAVING count(*) >= 3"
+    daemon.wait_for(lambda: len(daemon.rows(busy)) == len(books))
+
+
 def assert_a_replay_decides_alike(daemon, number, settings, folder):
     """Replay the venue's own bars from the book's first decision."""
     query = (
@@ -79,13 +84,12 @@ def test_both_learners_trade_every_market_as_they_do_on_paper_and_in_replay(tmp_
         for exchange, mode in [*((name, "live") for name in FRONTS), ("binanceusdm", "paper")]:
             kinds = [kind for name, kind in MARKETS if name == exchange]
             markets = [crypto_market(exchange, k, base) for k in kinds for base in ("BTC", "ETH")]
-            fake = stack.enter_context(FakeVenue(exchange, markets=markets, history_bars=1200))
+            fake = stack.enter_context(FakeVenue(exchange, markets=markets, rows=rising_rows()))
             books = learning_books(fake, tmp_path)
             daemon = Daemon(tmp_path / f"{exchange}-{mode}", fake, books, mode=mode)
             runs.append((stack.enter_context(daemon), books))
         for daemon, books in runs:
-            busy = "SELECT book FROM fills GROUP BY book HAVING count(*) >= 3"
-            daemon.wait_for(lambda d=daemon, n=len(books), query=busy: len(d.rows(query)) == n)
+            wait_until_each_has_traded(daemon, books)
             daemon.stop()
     for daemon, _ in runs[:-1]:
         assert daemon.disagreements() == {}
