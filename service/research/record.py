@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from service.errors import UserError
 from service.journal.terms import BookTerms
-from strategies.evaluation.performance import Curve, last_of_each
+from strategies.evaluation.performance import Curve, divided, last_of_each
 from strategies.policy import Floats, Integers
 
 _DECISIONS = """
@@ -64,8 +64,7 @@ class Track:
 
     def exposure(self) -> Floats:
         """Return the position's value as a fraction of equity; 0 once the equity is gone."""
-        equity = self.curve.sized_on
-        return np.divide(self.held_value, equity, out=np.zeros_like(equity), where=equity > 0)
+        return divided(self.held_value, self.curve.sized_on)
 
 
 @dataclass(frozen=True)

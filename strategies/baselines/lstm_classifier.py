@@ -37,7 +37,7 @@ class LstmClassifier:
             torch.manual_seed(seed)
             network = _fit(torch.tensor(known / scale).float(), torch.tensor(classes).long() + 1)
             with torch.no_grad():
-                batches = torch.tensor(unseen / scale).float().split(1024)
+                batches = torch.split(torch.tensor(unseen / scale).float(), 1024)
                 scores = torch.cat([network(batch) for batch in batches])
         return scores.argmax(dim=1).numpy().astype(np.float64) - 1
 

@@ -50,6 +50,12 @@ def calendar_periods(days: Integers, unit: str) -> dict[str, NDArray[np.bool_]]:
     return {str(period): periods == period for period in np.unique(periods)}
 
 
+def divided(amounts: Floats, bases: Floats) -> Floats:
+    """Return each amount over its base, or 0 where the base is not above zero."""
+    shares: Floats = np.divide(amounts, bases, out=np.zeros_like(amounts), where=bases > 0)
+    return shares
+
+
 def last_of_each(keys: Integers) -> Integers:
     """Return the index at which each run of equal keys ends."""
     return np.flatnonzero(np.diff(keys, append=keys[-1:] + 1))
@@ -78,15 +84,19 @@ class Curve:
     fixed_capital: bool = False
     stated_days_a_year: int | None = None  # for an excerpt, whose own days would mislead
 
+    @classmethod
+    def of_returns(
+        cls, capital: float, days: Integers, returns: Floats, fixed_capital: bool = False
+    ) -> Self:
+        """Return the curve that daily returns trace, from the close before the first of them."""
+        growth = 1 + np.cumsum(returns) if fixed_capital else np.cumprod(1 + returns)
+        equity = capital * np.concatenate([[1.0], growth])
+        return cls(capital, equity, np.concatenate([days[:1] - 1, days]), fixed_capital)
+
     def tracing(self, days: Integers, returns: Floats) -> Self:
-        """Return the curve of other daily returns, from the close before the first of them."""
-        growth = 1 + np.cumsum(returns) if self.fixed_capital else np.cumprod(1 + returns)
-        return replace(
-            self,
-            equity=self.capital * np.concatenate([[1.0], growth]),
-            trading_day=np.concatenate([days[:1] - 1, days]),
-            stated_days_a_year=self.days_a_year,
-        )
+        """Return the curve of other daily returns, with this one's capital and year."""
+        curve = self.of_returns(self.capital, days, returns, self.fixed_capital)
+        return replace(curve, stated_days_a_year=self.days_a_year)
 
     def on(self, chosen: NDArray[np.bool_]) -> Self:
         """Return the curve of some of the `days` alone, starting afresh from the capital."""
@@ -110,7 +120,7 @@ class Curve:
         profits, opening = np.diff(closing), closing[:-1]
         if self.fixed_capital:
             return profits / self.capital
-        return np.divide(profits, opening, out=np.zeros_like(profits), where=opening > 0)
+        return divided(profits, opening)
 
     @cached_property
     def days_a_year(self) -> int:

@@ -5,12 +5,12 @@ A claim must pass three tests, each at `LEVEL` or stricter, so luck passes at mo
 
 from dataclasses import dataclass
 from enum import StrEnum
-from math import ceil, e, sqrt
+from math import cbrt, ceil, e, sqrt
 from statistics import NormalDist, fmean
 
 import numpy as np
 
-from strategies.evaluation.performance import sharpe_ratio
+from strategies.evaluation.performance import divided, sharpe_ratio
 from strategies.policy import Floats, Integers
 
 LEVEL = 0.05
@@ -94,7 +94,7 @@ def compare_sharpe(returns: Floats, other: Floats, days_a_year: int) -> Comparis
 
 
 def block_days(days: int) -> int:
-    return ceil(days ** (1 / 3))
+    return ceil(cbrt(days))
 
 
 def _resampled_sharpe(returns: Floats, starts: Integers) -> Floats:
@@ -107,9 +107,7 @@ def _resampled_sharpe(returns: Floats, starts: Integers) -> Floats:
     blocks = np.lib.stride_tricks.sliding_window_view(np.resize(returns, days + length - 1), length)
     mean = blocks.mean(axis=1)[starts].mean(axis=1)
     variance = (blocks**2).mean(axis=1)[starts].mean(axis=1) - mean**2
-    deviation = np.sqrt(np.maximum(variance, 0))
-    ratios: Floats = np.divide(mean, deviation, out=np.zeros_like(mean), where=deviation > 0)
-    return ratios
+    return divided(mean, np.sqrt(np.maximum(variance, 0)))
 
 
 def deflated_sharpe(returns: Floats, variants_tried: int) -> float:

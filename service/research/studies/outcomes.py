@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from service.research.record import Track
 from service.research.summary import trading_figures
-from strategies.evaluation.performance import Curve, days_a_year, last_of_each
+from strategies.evaluation.performance import Curve, last_of_each
 from strategies.policy import Floats, Integers
 
 Figures = dict[str, Any]
@@ -48,13 +48,11 @@ class Outcome:
     @classmethod
     def of(cls, condensed: dict[str, Any]) -> Self:
         days, capital = np.array(condensed["days"]), condensed["capital"]
-
-        def curve(returns: list[float], fixed_capital: bool) -> Curve:
-            start = Curve(capital, np.empty(0), days[:0], fixed_capital, days_a_year(days))
-            return start.tracing(days, np.array(returns))
-
-        own = curve(condensed["returns"], condensed["fixed_capital"])
-        market = curve(condensed["market_returns"], fixed_capital=False)
+        returns, market_returns = (
+            np.array(condensed[key]) for key in ("returns", "market_returns")
+        )
+        own = Curve.of_returns(capital, days, returns, condensed["fixed_capital"])
+        market = Curve.of_returns(capital, days, market_returns)
         return cls(own, market, np.array(condensed["positions"]), condensed["trading"])
 
     @cached_property
