@@ -1,5 +1,6 @@
 """The figures of a run, as `summary.json` holds them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from adapters.intervals import format_interval
 from service.events import EventKind
 from service.journal.terms import BookTerms
-from service.research.formats import stamps
+from service.research.formats import count, stamps
 from service.research.record import BookRecord, RecordedEvent, RunRecord, Track
 from service.research.verdict import Summary, reach_verdict
 from service.status import Switch
@@ -22,6 +23,14 @@ PLAIN_FILE_NOTE = (
     "No instrument was named, so the file's prices were traded as they stand. An index cannot "
     "itself be traded: its future or fund has other prices, costs and lot sizes."
 )
+_INCIDENTS: dict[str, str] = {
+    EventKind.SWITCH_ON: "The {} switch held back new risk",
+    EventKind.MODEL_REJECTED: "A model was rejected",
+    EventKind.RETRAIN_FAILED: "A retrain failed",
+    EventKind.RETRAIN_LATE: "A retrain was late",
+    EventKind.ORDER_REFUSED: "An order was refused",
+    EventKind.FAULT: "Trading met a fault",
+}
 
 
 def summarise(run: RunRecord) -> Summary:
@@ -150,9 +159,22 @@ def _notices(books: Sequence[BookRecord], events: Sequence[RecordedEvent]) -> Su
     for event in latest.values():
         text = f"{event.book}: {event.detail}" if event.book and len(books) > 1 else event.detail
         (in_sample if event.subject == IN_SAMPLE else notices).append(text)
+    notices += _incidents(events)
     if any(book.terms.plain_file for book in books):
         notices.append(PLAIN_FILE_NOTE)
     return {"in_sample": in_sample, "notices": notices}
+
+
+def _incidents(events: Sequence[RecordedEvent]) -> list[str]:
+    """Tell what else kept the strategy from trading as it was meant to."""
+    by_kind = defaultdict(list)
+    for event in events:
+        if event.kind in _INCIDENTS and not is_halt(event):
+            by_kind[_INCIDENTS[event.kind].format(event.subject)].append(event.detail)
+    return [
+        f"{what} {count(len(details), 'time')}. The last: {details[-1]}"
+        for what, details in by_kind.items()
+    ]
 
 
 def _years(curve: Curve, buy_and_hold: Curve) -> list[Summary]:

@@ -116,7 +116,7 @@ def _tell(halt: Summary, summary: Summary) -> str:
     elif summary.get("mode") == "replay":
         ending = "It took no new risk after that; --no-kill-switches shows the rest."
     else:
-        ending = "It stays halted until `tillerd resume`."
+        ending = "It stays halted until an operator runs tillerd resume."
     reason = halt["reason"].rstrip(".")
     return f"{who} on {_moment(halt['time'])} by the {halt['switch']} switch: {reason}. {ending}"
 

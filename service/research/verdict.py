@@ -51,11 +51,17 @@ def explain_evidence(evidence: Evidence | None) -> list[str]:
     return [
         f"Its Sharpe ratio is {ratio(own.estimate)}. The {confidence} interval, "
         f"{ratio(own.low)} to {ratio(own.high)}, {zero} zero.",
-        f"That is {ratio(abs(lead.estimate))} {'below' if lead.estimate < 0 else 'above'} buy and "
-        f"hold's (p = {lead.p_value:.3f} for being ahead; an edge needs less than {LEVEL}).",
+        f"That is {_gap(lead.estimate)} buy and hold's (p = {lead.p_value:.3f} for being ahead; "
+        f"an edge needs less than {LEVEL}).",
         f"With {count(evidence.variants_tried, 'variant')} tried, the deflated Sharpe ratio is "
         f"{percent(evidence.deflated_sharpe, 1)}; an edge needs {confidence}.",
     ]
+
+
+def _gap(lead: float) -> str:
+    if not round(lead, 2):
+        return "level with"
+    return f"{ratio(abs(lead))} {'below' if lead < 0 else 'above'}"
 
 
 def explain_break_even(break_even_bps: float | None, paid_bps: float | None) -> str:
@@ -80,4 +86,4 @@ def _outcome(summary: Summary) -> str:
 def _seeds(summary: Summary) -> list[str]:
     if not summary["seeds"]:
         return []
-    return ["This is one run of a learner. Other seeds can differ widely: see `tillerd study`."]
+    return ["This is one run of a learner, and other seeds can differ widely."]

@@ -189,3 +189,17 @@ def test_a_futures_value_counts_its_multiplier(journal):
 
     assert (summary["paid_bps"], summary["break_even_bps"]) == pytest.approx((20, 100))
     assert summary["mean_exposure"] == pytest.approx(5050 / 10_040 / 2)
+
+
+def test_what_kept_the_strategy_from_trading_is_told_once(journal):
+    journal.book([100] * 9, 1000)
+    for day in (1, 2):
+        journal.event(day, "notice", "few-lots", f"It buys {day} lots.")
+        journal.event(day, "retrain-failed", "abc", f"Reason {day}.")
+    journal.event(3, "switch-on", "old-model", "It is old.")
+
+    assert write_results(journal.folder)["notices"] == [
+        "It buys 2 lots.",
+        "A retrain failed 2 times. The last: Reason 2.",
+        "The old-model switch held back new risk 1 time. The last: It is old.",
+    ]
