@@ -1,9 +1,11 @@
 """Causal inputs, shared by training and trading. Each row depends on its own window alone."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from strategies.policy import Floats, Prices
 
@@ -31,8 +33,11 @@ def return_deviation(close: Floats) -> float:
 
 
 def in_batches(
-    signals: Callable[[Prices], Floats], prices: Prices, lookback_bars: int, batch_rows: int = 4096
-) -> Floats:
+    signals: Callable[[Prices], NDArray[Any]],
+    prices: Prices,
+    lookback_bars: int,
+    batch_rows: int = 4096,
+) -> NDArray[Any]:
     """Compute signals a batch at a time, so that working memory does not grow with the series."""
     starts = range(0, len(prices) - lookback_bars + 1, batch_rows)
     batches = [signals(prices[start : start + batch_rows + lookback_bars - 1]) for start in starts]

@@ -19,6 +19,8 @@ from strategies.policy import Floats, Progress, TrainingSet
 from strategies.rollout import targets
 from strategies.training import MIN_HELD_OUT_BARS, held_out_net_returns, holding_returns
 
+_MAX_BAND_DOUBLINGS = 6
+
 
 @dataclass(frozen=True)
 class Ensemble:
@@ -42,6 +44,16 @@ class Ensemble:
             name: np.concatenate([trained[member][name] for member in range(members)])
             for name in trained[0]
         }
+
+    def affordable_management(self, weights: Weights) -> Management | None:
+        """The management, with its band widened until the held-out trading is affordable."""
+        management = self.management
+        if management and self._validates:
+            for _ in range(_MAX_BAND_DOUBLINGS):
+                if management.is_affordable(*self._validation(management, weights)):
+                    break
+                management = management.with_wider_band()
+        return management
 
     def _train_member(
         self, member: int, after_epoch: Callable[[int], None] = lambda _: None
@@ -73,12 +85,21 @@ class Ensemble:
         )
 
     def _validation_sharpe(self, checkpoint: Weights) -> float:
+        if not self._validates:
+            return 0.0  # The last checkpoint wins the tie.
+        return sharpe(self._validation(self.management, checkpoint)[0])
+
+    @property
+    def _validates(self) -> bool:
+        return len(self.data.prices) - self.training_bars >= MIN_HELD_OUT_BARS
+
+    def _validation(self, management: Management | None, weights: Weights) -> tuple[Floats, Floats]:
+        """The net return and the cost of each held-out decision."""
         data, start = self.data, self.training_bars
-        if len(data.prices) - start < MIN_HELD_OUT_BARS:
-            return 0.0  # Nothing to choose on: the last checkpoint wins the tie.
-        policy = LstmDdpgPolicy(self.observer, self.management, checkpoint)
+        policy = LstmDdpgPolicy(self.observer, management, weights)
         held = targets(policy, data.prices[start - policy.lookback_bars :])
-        return sharpe(held_out_net_returns(held, data, start, self.observer.settings.fill))
+        net = held_out_net_returns(held, data, start, self.observer.settings.fill)
+        return net, np.abs(np.diff(held[:-1])) * data.cost_rate[start:-1]
 
 
 def _spread_over(returns: Floats, horizon_bars: float) -> Floats:

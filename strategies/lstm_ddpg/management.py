@@ -5,7 +5,7 @@ the training years, so it is replaced by an estimate that leans on a prior.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -22,13 +22,16 @@ _PRIOR_YEARS = 10.0  # ...with the weight of this many years of bars.
 _ACTION_PER_SHARPE = 0.3
 _MAX_SIZE = 3.0  # Prices that stand still are no reason for a large position.
 _BAND_PER_COST = 1.25  # in actions, for a cost of one bar's deviation
+_COST_BUDGET = 0.25  # of annual Sharpe ratio, for trading that has not proved itself
+_PROOF_T_STATISTIC = 2.0
 
 
 @dataclass(frozen=True)
 class Management:
     long_run_action: float
     full_action_deviation: float  # per bar
-    cost_rate: float
+    bars_a_year: float
+    band_rate: float  # the band in actions, times the deviation of one bar
 
     @classmethod
     def estimate(cls, data: TrainingSet, bars: int, settings: LstmDdpgSettings) -> Self:
@@ -39,10 +42,19 @@ class Management:
         return cls(
             long_run_action=float(np.clip(believed * _ACTION_PER_SHARPE, -1, 1)),
             full_action_deviation=settings.full_action_volatility / annualiser,
-            cost_rate=float(data.cost_rate[:bars].mean()),
+            bars_a_year=float(bars / years),
+            band_rate=_BAND_PER_COST * float(data.cost_rate[:bars].mean()),
         )
 
     def size_and_band(self, volatility: Floats) -> Floats:
         """Rows of the target that an action of 1 stands for, and the change worth trading."""
         size = np.minimum(self.full_action_deviation / volatility, _MAX_SIZE)
-        return np.column_stack((size, size * _BAND_PER_COST * self.cost_rate / volatility))
+        return np.column_stack((size, size * self.band_rate / volatility))
+
+    def is_affordable(self, net: Floats, costs: Floats) -> bool:
+        """Whether held-out trading stayed within the cost budget, or clearly paid its way."""
+        cheap = costs.mean() * math.sqrt(self.bars_a_year) <= _COST_BUDGET * net.std()
+        return bool(cheap or sharpe(net) * math.sqrt(len(net)) > _PROOF_T_STATISTIC)
+
+    def with_wider_band(self) -> Self:
+        return replace(self, band_rate=2 * self.band_rate)

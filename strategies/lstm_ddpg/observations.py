@@ -37,7 +37,8 @@ class Observer:
             return np.full(len(prices) - self.lookback_bars + 1, self.deviation)
         weights = 0.5 ** (np.arange(self.lookback_bars - 1) / _VOLATILITY_HALF_LIFE_BARS)
         variance = np.convolve(log_returns(prices.close) ** 2, weights / weights.sum(), "valid")
-        return np.maximum(np.sqrt(variance), MIN_DEVIATION)
+        deviation: Floats = np.sqrt(variance)
+        return deviation.clip(MIN_DEVIATION)
 
     def observe(self, prices: Prices) -> NDArray[np.float32]:
         """An array of (full window, bar, feature), each feature of about unit size."""

@@ -38,6 +38,7 @@ class LstmDdpg:
         management = Management.estimate(data, bars, self.settings) if managed else None
         ensemble = Ensemble(observer, management, data, bars, seed)
         weights = ensemble.train(progress or (lambda *_: None))
+        management = ensemble.affordable_management(weights)
         card = describe(
             self.name,
             self.preset,

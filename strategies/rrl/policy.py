@@ -3,15 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from strategies.features import in_batches, log_returns, windows
+from strategies.features import in_batches
 from strategies.policy import Floats, Prices
 from strategies.rrl.inputs import inputs_of
 from strategies.rrl.settings import RrlSettings
-
-
-def lagged_returns(close: Floats, lags: int, deviation: float) -> Floats:
-    """The last `lags` log returns, in deviations, for each bar from index `lags` on."""
-    return windows(log_returns(close) / deviation, lags)
 
 
 class RrlPolicy:

@@ -24,7 +24,7 @@ def fit(
     # A bias only bets that the window's drift goes on, and that bet drowns out the inputs.
     has_bias = settings.inputs == "lags"
     free = np.append(inputs.any(axis=0), (has_bias, True))  # An input never seen gets no weight.
-    weights = free * np.random.default_rng(seed).normal(0, _INITIAL_DEVIATION, len(free))
+    weights: Floats = free * np.random.default_rng(seed).normal(0, _INITIAL_DEVIATION, len(free))
     mean, mean_square = np.zeros((2, len(weights)))
     for step in range(1, settings.iterations + 1):
         _, gradient = ratio_and_gradient(weights, inputs, returns, cost_rate, settings.objective)

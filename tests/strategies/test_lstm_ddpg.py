@@ -179,6 +179,16 @@ def test_the_default_trades_less_where_trading_costs_more():
     assert turnover[1] < turnover[0] / 2
 
 
+def test_fine_bars_get_a_wider_band_unless_trading_proves_itself():
+    restless = QUICK | {"epochs": 1, "critic_learning_rate": 0.01, "actor_learning_rate": 0.002}
+    strategy, bands = load_strategy("lstm-ddpg", options=restless), []
+    for autocorrelation in (-0.4, 0):
+        data = training_set(walk(1500, 1, autocorrelation, 0.001), 3e-5, bars_per_day=288)
+        bands.append(strategy.train(data, seed=0).card.scaling["band_rate"])
+    assert bands[0] == pytest.approx(1.25 * 3e-5)
+    assert bands[1] >= 4 * bands[0]
+
+
 def test_the_default_leans_long_unless_the_bars_say_otherwise():
     noise = walk(2000, 1).close
     for drift, side in ((0, 1), (-0.002, -1)):

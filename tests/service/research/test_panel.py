@@ -16,7 +16,7 @@ from strategies.catalog import load_strategy
 from tests.strategies.markets import walk
 
 PLANTED = Series("Planted", "daily", "planted.csv", date(2001, 1, 1), cost_bps=1)
-TINY = {"members": 1, "epochs": 1, "max_updates": 5, "lstm_units": 4}
+TINY = {"members": 1, "epochs": 2, "lstm_units": 8, "critic_learning_rate": 0.01}
 
 
 @pytest.fixture

@@ -1,0 +1,33 @@
+"""`python -m service.research.panel`: the figures of docs/results.md."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from service.cli import study
+from service.cli.main import main
+from service.cli.progress import progress_bar
+from service.research.panel.comparison import compare
+from service.research.panel.protocol import SERIES
+from service.research.studies.workbench import Workbench
+
+_SEEDS = 5
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.command(epilog="Example: python -m service.research.panel data --out panel > tables.md")
+def panel(
+    data_dir: Annotated[Path, typer.Argument(help="The files that docs/results.md names.")],
+    out: study.Out,
+    workers: study.Workers = None,
+) -> None:
+    """Replay each default recipe and paper preset over the sealed periods, and print Markdown."""
+    workbench = Workbench(out, progress_bar, workers)
+    typer.echo(compare(SERIES, data_dir, {"rrl": {}, "lstm-ddpg": {}}, _SEEDS, workbench), nl=False)
+    typer.echo(f"The runs took {workbench.cpu_s / 60:.0f} CPU-minutes.", err=True)
+
+
+if __name__ == "__main__":
+    main(app)
