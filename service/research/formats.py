@@ -27,6 +27,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def how_often(times: int) -> str:
+    return "once" if times == 1 else count(times, "time")
+
+
 def local_times(time_ms: Integers | Sequence[int], zone: str) -> pl.Series:
     return (
         pl.Series(time_ms, dtype=pl.Int64).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)

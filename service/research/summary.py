@@ -10,7 +10,7 @@ import numpy as np
 from adapters.intervals import format_interval
 from service.events import EventKind
 from service.journal.terms import BookTerms
-from service.research.formats import count, stamps
+from service.research.formats import how_often, stamps
 from service.research.record import BookRecord, RecordedEvent, RunRecord, Track
 from service.research.verdict import Summary, reach_verdict
 from service.status import Switch
@@ -35,11 +35,11 @@ _INCIDENTS: dict[str, str] = {
 
 def summarise(run: RunRecord) -> Summary:
     """Return the whole account's figures. With several books, `books` holds those of each."""
-    summary = _summarise(run.total, run.books, run.events)
-    summary |= {key: run.facts.get(key) for key in ("name", "mode", "venue")}
+    facts = {key: run.facts.get(key) for key in ("name", "mode", "venue")}
+    summary = _summarise(run.total, run.books, run.events) | facts
     if len(run.books) > 1:
         summary["books"] = {
-            book.terms.name: _summarise(book.track, [book], events_of(book, run.events))
+            book.terms.name: _summarise(book.track, [book], events_of(book, run.events)) | facts
             for book in run.books
         }
     return summary
@@ -172,7 +172,7 @@ def _incidents(events: Sequence[RecordedEvent]) -> list[str]:
         if event.kind in _INCIDENTS and not is_halt(event):
             by_kind[_INCIDENTS[event.kind].format(event.subject)].append(event.detail)
     return [
-        f"{what} {count(len(details), 'time')}. The last: {details[-1]}"
+        f"{what} {how_often(len(details))}. The last: {details[-1]}"
         for what, details in by_kind.items()
     ]
 

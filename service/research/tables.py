@@ -1,8 +1,9 @@
 """A summary as rows and sentences, which the terminal and the report both show."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
-from service.research.formats import MISSING, count, money, percent, ratio
+from service.research.formats import MISSING, count, how_often, money, percent, ratio
 from service.research.verdict import Summary
 from service.status import Switch
 
@@ -10,7 +11,7 @@ _FILLS = {
     "next-open": "Orders filled at the next bar's open.",
     "close": "Orders filled at the close that was decided on, which no real order can.",
 }
-_HALTS_TOLD_IN_FULL = 5
+_HALTS_TOLD = 5
 
 
 @dataclass(frozen=True)
@@ -98,22 +99,28 @@ def books(summary: Summary) -> Table:
 
 
 def halts(summary: Summary) -> list[str]:
-    """Tell every halt that is still on, and the first few of those that cleared."""
-    cleared = [halt for halt in summary["halts"] if halt["cleared"]]
+    """Tell the halts that are still on, and sum up those that cleared."""
     still_on = [halt for halt in summary["halts"] if not halt["cleared"]]
-    lines = [_tell(halt, summary) for halt in still_on + cleared[:_HALTS_TOLD_IN_FULL]]
-    if (untold := len(cleared) - _HALTS_TOLD_IN_FULL) > 0:
-        lines.append(f"summary.json lists {count(untold, 'more halt')} that cleared.")
+    lines = [_tell(halt, summary["mode"]) for halt in still_on[:_HALTS_TOLD]]
+    if (untold := len(still_on) - _HALTS_TOLD) > 0:
+        lines.append(f"summary.json lists {count(untold, 'more halt')} still on.")
+    cleared = defaultdict(list)
+    for halt in summary["halts"]:
+        if halt["cleared"]:
+            cleared[halt["switch"]].append(_moment(halt["time"]))
+    for switch, times in cleared.items():
+        told = ", ".join(times[:_HALTS_TOLD]) + (" and later" if times[_HALTS_TOLD:] else "")
+        lines.append(
+            f"The {switch} switch halted trading {how_often(len(times))} and cleared: {told}."
+        )
     return lines
 
 
-def _tell(halt: Summary, summary: Summary) -> str:
+def _tell(halt: Summary, mode: str) -> str:
     who = f"{halt['book']} halted" if halt["book"] else "Halted"
-    if halt["cleared"]:
-        ending = f"It cleared on {_moment(halt['cleared'])}."
-    elif halt["switch"] == Switch.DAILY_LOSS:
+    if halt["switch"] == Switch.DAILY_LOSS:
         ending = "It clears on the next trading day."
-    elif summary.get("mode") == "replay":
+    elif mode == "replay" and halt["switch"] == Switch.DRAWDOWN:
         ending = "It took no new risk after that; --no-kill-switches shows the rest."
     else:
         ending = "It stays halted until an operator runs tillerd resume."

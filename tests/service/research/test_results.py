@@ -110,7 +110,9 @@ def test_only_a_latch_that_is_still_on_counts_as_halted(journal, capsys):
         ("daily-loss", None),
         ("drawdown", None),
     ]
-    assert "Halted on 2020-01-06 by the drawdown switch: lost 21%" in capsys.readouterr().out
+    told = capsys.readouterr().out
+    assert "Halted on 2020-01-06 by the drawdown switch: lost 21%" in told
+    assert "operator switch halted trading once and cleared: 2020-01-02" in told
 
 
 def test_an_in_sample_notice_comes_first_and_forbids_an_edge(journal, capsys):
@@ -201,5 +203,5 @@ def test_what_kept_the_strategy_from_trading_is_told_once(journal):
     assert write_results(journal.folder)["notices"] == [
         "It buys 2 lots.",
         "A retrain failed 2 times. The last: Reason 2.",
-        "The old-model switch held back new risk 1 time. The last: It is old.",
+        "The old-model switch held back new risk once. The last: It is old.",
     ]
