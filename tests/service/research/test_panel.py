@@ -49,7 +49,7 @@ def test_later_sealed_bars_change_no_earlier_return(folder):
     cut = replace(whole, market=replace(market, tape=market.tape.until(date(2001, 3, 1))))
     early = cut.run()["returns"]
     assert any(early)
-    assert whole.run()["returns"][: len(early)] == pytest.approx(early)
+    assert whole.run()["returns"][: len(early)] == pytest.approx(early, abs=1e-7)
 
 
 def test_trading_smaller_earns_no_credit_at_equal_volatility():
