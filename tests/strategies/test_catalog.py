@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 
 from strategies.catalog import load_strategy, strategy_names
@@ -44,3 +47,12 @@ def test_an_installed_package_adds_a_strategy(tmp_path, monkeypatch):
     assert load_strategy("rrl").name == "rrl"
     with pytest.raises(StrategyError, match="cannot be loaded"):
         load_strategy("broken")
+
+
+@pytest.mark.parametrize("name", ["lstm-ddpg", "rrl"])
+def test_the_manual_gives_each_option_as_the_code_has_it(name):
+    manual = Path(__file__).parents[2].joinpath("docs/strategies.md").read_text(encoding="utf-8")
+    presets = [load_strategy(name, preset).settings for preset in ("default", "paper")]
+    for option, field in type(presets[0]).model_fields.items():
+        default, paper = (json.dumps(getattr(settings, option)) for settings in presets)
+        assert f"| `{option}` | `{default}` | `{paper}` | {field.description}" in manual
