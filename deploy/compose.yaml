@@ -14,6 +14,7 @@ services:
   tillerd:
     <<: *confined
     image: tillerd:0.1.0
+    pull_policy: never
     build:
       context: ..
       args:

@@ -46,6 +46,17 @@ tests:
         exp_samples:
           - {labels: '{instance="firing"}', value: 1}
 
+  - name: a book that has no model
+    interval: 1m
+    input_series:
+      - {series: 'tillerd_book_info{instance="firing", book="a"}', values: 1x20}
+      - {series: 'tillerd_book_info{instance="quiet", book="a", model="3f2a"}', values: 1x20}
+    promql_expr_test:
+      - expr: count by (instance, book) (ALERTS{alertname="TillerdNotReady", alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{instance="firing", book="a"}', value: 1}
+
   - name: a halted account or book
     interval: 1m
     input_series:

@@ -19,11 +19,11 @@ groups:
           runbook: docs/alerts.md#tillerdstalled
 
       - alert: TillerdNotReady
-        expr: tillerd_ready == 0
+        expr: tillerd_ready == 0 or on (instance) tillerd_book_info{model=""}
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A book has not been taking bars for 15 minutes.
+          summary: A book has had no bars, or no model, for 15 minutes.
           runbook: docs/alerts.md#tillerdnotready
 
       - alert: TillerdHalted

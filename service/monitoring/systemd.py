@@ -5,10 +5,14 @@ import socket
 from contextlib import suppress
 
 
+def under_systemd() -> bool:
+    return bool(os.environ.get("NOTIFY_SOCKET"))
+
+
 def notify_systemd(*assignments: str) -> None:
-    address = os.environ.get("NOTIFY_SOCKET")
-    if not address:
+    if not under_systemd():
         return
+    address = os.environ["NOTIFY_SOCKET"]
     if address.startswith("@"):
         address = "\0" + address[1:]
     # A full or missing socket must not hold up trading; the next heartbeat tries again.

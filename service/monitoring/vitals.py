@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from service.control import Control
 from service.monitoring.summary import headline
-from service.monitoring.systemd import notify_systemd
+from service.monitoring.systemd import notify_systemd, under_systemd
 
 _TICK_S = 0.25
 _TICKS_PER_REPORT = 4
@@ -36,7 +36,8 @@ class Vitals:
     async def watch(self, observe_lag: Callable[[float], None]) -> None:
         """Measure how late the event loop wakes us, and keep systemd informed."""
         while True:
-            self._report()
+            if under_systemd():
+                self._report()
             for _ in range(_TICKS_PER_REPORT):
                 due_s = time.monotonic() + _TICK_S
                 await asyncio.sleep(_TICK_S)

@@ -1,14 +1,17 @@
 """The files under deploy/, each put to the program that will read it."""
 
+import getpass
 import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import typing
 from pathlib import Path
 
+import aiomqtt
 import pytest
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
@@ -16,7 +19,9 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from pydantic import ConfigDict, TypeAdapter
 
 from deploy.grafana import build_dashboard
-from tests.servers import program
+from tests.servers import PATIENCE_S, eventually, free_port, program, running
+
+pytestmark = pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")  # not in every Grafana
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -121,3 +126,25 @@ def test_compose_pins_images_stays_on_loopback_and_ships_no_password(tmp_path):
         )
         binds = [volume["source"] for volume in service["volumes"] if volume["type"] == "bind"]
         assert all(Path(source).exists() for source in binds)
+
+
+async def test_the_compose_broker_lets_in_only_its_password(tmp_path):
+    port = free_port()
+    for name in ("start.sh", "mosquitto.conf"):
+        text = (DEPLOY / "mosquitto" / name).read_text()
+        text = re.sub(r"/(tmp|run/secrets|mosquitto/config|mosquitto/data)/", f"{tmp_path}/", text)
+        listener = f"user {getpass.getuser()}\nlistener {port} 127.0.0.1"
+        (tmp_path / name).write_text(re.sub(r"listener \d+", listener, text))
+    (tmp_path / "TILLERD_MQTT__PASSWORD").write_text("sesame")
+    path = f"{Path(program('mosquitto')).parent}:{os.environ['PATH']}"
+
+    async def log_in(**login):
+        async with aiomqtt.Client("127.0.0.1", port, timeout=PATIENCE_S, **login):
+            pass
+
+    with running("/bin/sh", tmp_path / "start.sh", env={"PATH": path}):
+        await eventually(lambda: socket.create_connection(("127.0.0.1", port)).close() or True)
+        await log_in(username="tillerd", password="sesame")
+        for login in ({}, {"username": "tillerd", "password": "guess"}):
+            with pytest.raises(aiomqtt.MqttError, match="authori"):
+                await log_in(**login)

@@ -1,12 +1,13 @@
 """Decides which commands to obey. A retained, queued or repeated one never gets through."""
 
 from dataclasses import asdict
+from functools import partial
 
 import structlog
 from pydantic import SecretStr, ValidationError
 
 from adapters.wall_clock import wall_ms
-from service.control import Command, Control, Reply
+from service.control import Command, Control
 from service.monitoring.mqtt.signing import (
     MAX_LIFETIME_MS,
     MAX_REQUEST_BYTES,
@@ -77,16 +78,16 @@ class CommandGate:
             self._memory_from_ms = max(self._memory_from_ms, min(forgotten_ms + 1, wall_ms()))
 
     def _obey(self, request: Request, now_ms: int) -> Answer:
+        answer = partial(Answer, id=request.id, time_ms=now_ms)
+        if request.action == "ping":
+            return answer(ok=True, message="pong")
         if request.action == "status":
             status = self._control.status()
-            reply, snapshot = Reply(ok=True, message=headline(status)), asdict(status)
-        else:
-            command = Command(
-                request.action, request.issued_ms, request.book, reason=request.reason
-            )
-            reply, snapshot = self._control.obey(command), None
-            log.info("command", action=request.action, id=request.id, reply=reply.message)
-        return Answer(id=request.id, time_ms=now_ms, status=snapshot, **asdict(reply))
+            return answer(ok=True, message=headline(status), status=asdict(status))
+        command = Command(request.action, request.issued_ms, request.book, reason=request.reason)
+        reply = self._control.obey(command)
+        log.info("command", action=request.action, id=request.id, reply=reply.message)
+        return answer(ok=reply.ok, message=reply.message)
 
 
 def _malformed(body: str, error: ValidationError) -> Answer:

@@ -43,7 +43,7 @@ async def send_command(
         async with broker.client() as client, asyncio.timeout(timeout_s):
             await subscribe(client, topic(root, "reply"))
             # Even a refusal tells the daemon's time, so our own clock need not agree with it.
-            probe = await _exchange(client, secret, root, request("status", wall_ms()))
+            probe = await _exchange(client, secret, root, request("ping", wall_ms()))
             return await _exchange(client, secret, root, request(action, probe.time_ms))
     except aiomqtt.MqttError as error:
         raise VenueError(f"No connection to {broker}: {error}.") from None

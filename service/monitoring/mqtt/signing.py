@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError
 MAX_REQUEST_BYTES = 4096
 MAX_LIFETIME_MS = 300_000
 
-Action = Literal["halt", "hold", "resume", "status"]
+Action = Literal["halt", "hold", "resume", "status", "ping"]
 
 
 class Identified(BaseModel):

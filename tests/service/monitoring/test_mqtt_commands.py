@@ -117,6 +117,14 @@ def test_a_signed_but_unsound_command_is_refused_with_the_reason(gate, control, 
     assert why in answer.message
 
 
+def test_the_manuals_example_is_obeyed(control, pytestconfig, monkeypatch, capsys):
+    gate = CommandGate(control, SecretStr(SECRET), "tillerd/csi/command")
+    monkeypatch.setenv("TILLERD_MQTT__COMMAND_SECRET", SECRET)
+    manual = (pytestconfig.rootpath / "docs/mqtt.md").read_text()
+    exec(manual.partition("```python")[2].partition("```")[0], {})
+    assert gate.answer(capsys.readouterr().out.encode(), retained=False).message == "Did halt."
+
+
 def test_a_halt_from_a_fast_clock_still_works(gate):
     assert gate.answer(signed("halt", age_ms=-20_000), retained=False).ok
 
