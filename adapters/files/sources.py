@@ -3,6 +3,7 @@
 import gzip
 import io
 import mmap
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".prn", ".gz", ".zip", ".xlsx", ".xls", ".ods"}
 _SUFFIXES |= {".parquet", ".pq", ".feather", ".arrow", ".ipc"}
+_MAX_CELLS = 50_000_000
 _MAX_NESTING = 2
 _DAMAGE = (EOFError, RuntimeError, ValueError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
 
@@ -125,6 +127,7 @@ def _unzip(
         sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
         if _WORKBOOK_PARTS & sizes.keys():
             allowance.spend(source.name, sum(sizes.values()))
+            _check_sheets(source.name, archive)
             yield source
             return
         allowance.check(source.name, sum(sizes.values()))
@@ -133,3 +136,17 @@ def _unzip(
             with archive.open(name) as stream:
                 member = Source(f"{source.name}/{name}", stream.read(sizes[name]))
             yield from _unpack(member, allowance, findings, depth + 1)
+
+
+def _check_sheets(name: str, book: zipfile.ZipFile) -> None:
+    """A sheet is loaded with all its empty cells, so one stray cell far out could fill memory."""
+    for part in (part for part in book.namelist() if part.startswith("xl/worksheets/")):
+        with book.open(part) as sheet:
+            corner = re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"', sheet.read(4096))
+        if corner:
+            columns = sum((letter - 64) * 26**n for n, letter in enumerate(corner[1][::-1]))
+            if columns * int(corner[2]) > _MAX_CELLS:
+                raise InputError(
+                    f"{name} reaches cell {(corner[1] + corner[2]).decode()}, past the limit of "
+                    f"{_MAX_CELLS:,} cells. Delete the unused rows and columns, or save it as CSV."
+                )

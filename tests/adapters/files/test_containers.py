@@ -150,6 +150,11 @@ def test_the_limits_count_what_is_unpacked(refusal):
     assert "rows" in refusal(gzip.compress(TEXT.encode() + b"\n" * MAX_ROWS))
 
 
+def test_a_workbook_with_a_stray_cell_far_out_is_refused(refusal):
+    rows = [["Date", "Close"], *[[]] * 4000, [None] * 16_383 + ["stray"]]
+    assert "cell XFD4002, past the limit" in refusal(workbook(Prices=rows))
+
+
 def test_a_missing_file_is_explained(refusal, tmp_path):
     assert "No such file" in refusal(tmp_path / "absent.csv")
     assert "holds no price file" in refusal(tmp_path)
