@@ -65,12 +65,14 @@ class SharedAccount:
         return len(self._markets) > FEW_MARKETS
 
     async def _fetch_balances(self, _: set[str]) -> dict[str, Balance]:
-        return await self._client.call("send balances", self._dialect.balances, Priority.ORDER)
+        return await self._client.call("send balances", self._dialect.balances, Priority.URGENT)
 
     async def _fetch_positions(self, _: set[str]) -> dict[str, Decimal]:
         markets = [market for market in self._markets.values() if market["swap"]]
         positions = self._dialect.positions
-        return await self._client.call("send positions", lambda: positions(markets), Priority.ORDER)
+        return await self._client.call(
+            "send positions", lambda: positions(markets), Priority.URGENT
+        )
 
     async def _fetch_orders(self, symbols: set[str]) -> list[Order]:
         markets = [self._markets[symbol] for symbol in symbols]

@@ -51,18 +51,18 @@ class CcxtBroker:
 
     async def submit(self, order: Order) -> OrderReport:
         """Exchanges acknowledge an order without its fees, so `lookup` tells what became of it."""
-        await self._client.call("take the order", lambda: self._create(order), Priority.ORDER)
+        await self._client.call("take the order", lambda: self._create(order), _priority(order))
         return OrderReport(done=False, filled=ZERO)
 
     async def lookup(self, order: Order) -> OrderReport | None:
-        priority = Priority.ROUTINE if order.stop_price else Priority.ORDER
+        priority = Priority.ROUTINE if order.stop_price else Priority.URGENT
         return await self._client.call("find the order", lambda: self._report(order), priority)
 
     async def cancel(self, order: Order) -> None:
         def cancel() -> Awaitable[None]:
             return self._dialect.unless_gone(self._dialect.cancel(self._market, order))
 
-        await self._client.call("cancel the order", cancel, Priority.ORDER)
+        await self._client.call("cancel the order", cancel, Priority.URGENT)
 
     async def open_orders(self, symbol: str) -> Sequence[Order]:
         return await self._account.open_orders(self._market)
@@ -129,6 +129,13 @@ class CcxtBroker:
         # Nothing prices that coin, and a fill must be booked all the same: assume the listed fee.
         value = trade.size * number(market["contractSize"] or 1) * trade.price
         return value * number(market["taker"])
+
+
+def _priority(order: Order) -> Priority:
+    """Trades go before stops: while we can send a trade, we can also flatten."""
+    if order.stop_price is not None:
+        return Priority.ROUTINE
+    return Priority.URGENT if order.reduce_only else Priority.NEW_RISK
 
 
 def _liquidation_move(leverage: Decimal) -> Decimal:

@@ -19,7 +19,7 @@ import ccxt.pro
 from adapters.crypto.clock import VenueClock, monotonic_ms
 from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import PublicDialect
-from adapters.crypto.limiter import Limiter, Priority
+from adapters.crypto.limiter import Charges, Limiter, Priority
 from adapters.crypto.sharing import SharedRequest, Tasks
 from adapters.crypto.transport import ReplyError, open_session, rebase, scrub
 from adapters.errors import InputError, VenueError
@@ -30,6 +30,7 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 _LONGEST_PAUSE_S = 60
 _DATE_UNCERTAINTY_MS = 2000
 _priority = ContextVar("priority", default=Priority.ROUTINE)
+_is_reading_clock = ContextVar("is_reading_clock", default=False)
 # ccxt logs each request's headers, and so the key, at debug level.
 _SILENT = logging.Logger("ccxt", logging.CRITICAL + 1)
 
@@ -82,7 +83,9 @@ class Client:
             failure = VenueError(f"its reply is malformed ({self._scrub(repr(error))})")
         finally:
             _priority.reset(token)
-        failure.args = (f"{self.config.exchange} did not {purpose}: {failure}",)
+        opening = f"{self.config.exchange} did not "
+        if not str(failure).startswith(opening):  # a shared request's failure passes many callers
+            failure.args = (f"{opening}{purpose}: {failure}",)
         failure.__context__ = None
         raise failure
 
@@ -132,7 +135,8 @@ class Client:
             self.exchange.urls["api"] = rebase(self.exchange.urls["api"], self.config.base_url)
 
     async def _read_clock(self) -> None:
-        await self.call("tell the time", self._ask_time, Priority.ORDER)
+        _is_reading_clock.set(True)  # in this task alone, so that it never waits on itself
+        await self.call("tell the time", self._ask_time, Priority.URGENT)
 
     async def _ask_time(self) -> None:
         if not self.exchange.has.get("fetchTime"):
@@ -151,21 +155,20 @@ class Client:
     ) -> Any:
         cost = self.exchange.calculate_rate_limiter_cost(api, method, path, params, config or {})
         charges = self.dialect.charges(method, path, params, cost)
-        await self._limiter.acquire(charges, _priority.get())
         try:
-            return await self._send_once(send)
+            return await self._send_once(send, charges)
         except ReplyError as error:
-            if not (issubclass(error.kind, ccxt.InvalidNonce) and self.config.secrets):
+            if not issubclass(error.kind, ccxt.InvalidNonce) or _is_reading_clock.get():
                 raise
-            await self._ask_time()
+            await self.set_clock()
             if method != "GET":
                 raise
-        await self._limiter.acquire(charges, _priority.get())
-        return await self._send_once(send)
+        return await self._send_once(send, charges)
 
-    async def _send_once(self, send: Callable[[], Awaitable[Any]]) -> Any:
+    async def _send_once(self, send: Callable[[], Awaitable[Any]], charges: Charges) -> Any:
+        turn = self._limiter.turn(charges, _priority.get())
         try:
-            async with asyncio.timeout(self.config.timeout_s):
+            async with turn, asyncio.timeout(self.config.timeout_s):
                 answer = await send()
         except (ccxt.BaseError, OSError) as error:
             cause = error.__cause__ or error  # its text may hold a signed address

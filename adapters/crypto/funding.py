@@ -2,14 +2,12 @@
 
 import asyncio
 from bisect import bisect_left
-from contextlib import suppress
 from itertools import pairwise
 
 from adapters.bars import Bar
 from adapters.crypto.client import Client
 from adapters.crypto.dialects.public import Market, number
 from adapters.crypto.limiter import Priority
-from adapters.errors import VenueError
 from adapters.hours import DAY_MS, MINUTE_MS
 
 Rates = dict[int, float]  # by the time of settlement
@@ -27,7 +25,9 @@ class FundingRates:
         self._applies = market["swap"] and client.exchange.has.get("fetchFundingRateHistory")
         self._read: tuple[int, int, Rates] = (0, 0, {})
         self._period_ms = _HOUR_MS  # settlements fall on multiples of this
-        self._charged_ms = self._confirmed_ms = 0
+        self._found_ms = self._confirmed_ms = 0  # the latest rate, and until when none is missing
+        self._uncharged: Rates = {}
+        self._asking: asyncio.Task[None] | None = None
 
     async def add_past(self, bars: list[Bar]) -> list[Bar]:
         if not (bars and self._applies):
@@ -42,21 +42,24 @@ class FundingRates:
         return self._spread(bars, {t: r for t, r in rates.items() if after_ms < t <= until_ms})
 
     def follow(self, from_ms: int) -> None:
-        self._charged_ms = self._confirmed_ms = from_ms
+        self._found_ms = self._confirmed_ms = from_ms
 
     async def add_live(self, bars: list[Bar]) -> list[Bar]:
-        """Ask only when a settlement is due. A rate that is published late goes on the next bar."""
+        """Ask only when a settlement is due. A rate that comes late goes on the next bar."""
         until_ms = bars[-1].time_ms + self._interval_ms
-        if not self._applies or until_ms - until_ms % self._period_ms <= self._confirmed_ms:
-            return bars
-        with suppress(VenueError, TimeoutError):
-            asked_ms = self._client.clock.now_ms()
-            async with asyncio.timeout(_LIVE_PATIENCE_S):
-                rates = await self._fetch(self._charged_ms, until_ms, Priority.ROUTINE)
-            self._charged_ms = max(rates, default=self._charged_ms)
-            self._confirmed_ms = max(self._charged_ms, min(until_ms, asked_ms - MINUTE_MS))
-            return self._spread(bars, rates)
-        return bars
+        is_due = self._applies and until_ms - until_ms % self._period_ms > self._confirmed_ms
+        if is_due and (self._asking is None or self._asking.done()):
+            self._asking = self._client.tasks.start(self._catch_up(until_ms))
+            await asyncio.wait([self._asking], timeout=_LIVE_PATIENCE_S)
+        rates, self._uncharged = self._uncharged, {}
+        return self._spread(bars, rates)
+
+    async def _catch_up(self, until_ms: int) -> None:
+        asked_ms = self._client.clock.now_ms()
+        rates = await self._fetch(self._found_ms, until_ms, Priority.ROUTINE)
+        self._uncharged |= rates
+        self._found_ms = max(rates, default=self._found_ms)
+        self._confirmed_ms = max(self._found_ms, min(until_ms, asked_ms - MINUTE_MS))
 
     def _spread(self, bars: list[Bar], rates: Rates) -> list[Bar]:
         bars, closes = list(bars), [bar.time_ms + self._interval_ms for bar in bars]

@@ -1,27 +1,32 @@
-"""Keeps requests within an exchange's published limits, with room always left for orders.
+"""Keeps requests within an exchange's published limits, with room always left for getting out.
 
 ccxt's own limiter is one queue, in which an order would wait behind every page of history.
 """
 
 import asyncio
 import time
-from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from enum import Enum
 from typing import NamedTuple
 
 from adapters.errors import VenueError
 
 _HISTORY_ALONE = 0.4
-_TRANSIT_S = 0.1  # the exchange counts a request a little later than we do
+_GIVE_WAY_S = 0.1
 
 
 class Priority(Enum):
     """The share of a limit up to which a request may go, and how long it may wait for that."""
 
-    ORDER = (0.95, 30)
-    ROUTINE = (0.85, 30)
+    URGENT = (1.0, 30)  # whatever flattening needs
+    NEW_RISK = (0.95, 15)
+    ROUTINE = (0.85, 45)
     HISTORY = (0.7, 330)
+
+    def __init__(self, share: float, patience_s: float) -> None:
+        self.share, self.patience_s = share, patience_s
 
 
 class Limit(NamedTuple):
@@ -34,23 +39,26 @@ Charges = Sequence[tuple[Limit, float]]
 
 
 class _Window:
+    """A request counts until one window after its reply, since only then has it surely arrived."""
+
     def __init__(self) -> None:
-        self._spent: deque[tuple[float, float]] = deque()  # when it lapses, and its weight
-        self._total = 0.0
+        self.used = 0.0
+        self.lapsing: deque[tuple[float, float]] = deque()  # when, and what weight
+        self.waiting: Counter[Priority] = Counter()
 
-    def wait_s(self, weight: float, ceiling: float, now_s: float) -> float:
-        while self._spent and self._spent[0][0] <= now_s:
-            self._total -= self._spent.popleft()[1]
-        excess, free_s = self._total + weight - ceiling, now_s
-        for lapses_s, spent in self._spent:
-            if excess <= 0:
-                break
-            excess, free_s = excess - spent, lapses_s
-        return free_s - now_s
-
-    def spend(self, weight: float, lapses_s: float) -> None:
-        self._spent.append((lapses_s, weight))
-        self._total += weight
+    def wait_s(self, limit: Limit, weight: float, priority: Priority) -> float:
+        now_s = time.monotonic()
+        while self.lapsing and self.lapsing[0][0] <= now_s:
+            self.used -= self.lapsing.popleft()[1]
+        ceiling = max(weight, limit.weight * priority.share)
+        excess = round(self.used + weight - ceiling, 6)
+        if excess <= 0:
+            is_behind = any(n and other.share > priority.share for other, n in self.waiting.items())
+            return _GIVE_WAY_S * is_behind
+        for lapses_s, spent in self.lapsing:
+            if (excess := excess - spent) <= 0:
+                return lapses_s - now_s
+        return limit.window_s
 
 
 class Limiter:
@@ -62,20 +70,35 @@ class Limiter:
         """Send nothing for a while: exchanges ban a client that carries on after a 429."""
         self._paused_until_s = max(self._paused_until_s, time.monotonic() + seconds)
 
-    async def acquire(self, charges: Charges, priority: Priority) -> None:
-        share, patience_s = priority.value
-        needs = [(limit, weight, share) for limit, weight in charges]
+    @asynccontextmanager
+    async def turn(self, charges: Charges, priority: Priority) -> AsyncIterator[None]:
         if priority is Priority.HISTORY:
-            needs += [(x._replace(name=f"{x.name} history"), w, _HISTORY_ALONE) for x, w in charges]
-        give_up_s = time.monotonic() + patience_s
-        while (wait_s := self._wait_s(needs)) > 0:
-            if time.monotonic() + wait_s > give_up_s:
-                raise VenueError(f"the rate limit allows no request for {wait_s:.0f} s")
-            await asyncio.sleep(wait_s)
-        for limit, weight, _ in needs:
-            self._windows[limit].spend(weight, time.monotonic() + limit.window_s + _TRANSIT_S)
+            scale = _HISTORY_ALONE / priority.share
+            own = [
+                (Limit(f"{x.name} history", x.weight * scale, x.window_s), w) for x, w in charges
+            ]
+            charges = [*charges, *own]
+        await self._wait(charges, priority)
+        for limit, weight in charges:
+            self._windows[limit].used += weight
+        try:
+            yield
+        finally:
+            for limit, weight in charges:
+                self._windows[limit].lapsing.append((time.monotonic() + limit.window_s, weight))
 
-    def _wait_s(self, needs: Sequence[tuple[Limit, float, float]]) -> float:
-        now_s = time.monotonic()
-        waits = [self._windows[x].wait_s(w, x.weight * share, now_s) for x, w, share in needs]
-        return max([self._paused_until_s - now_s, *waits])
+    async def _wait(self, charges: Charges, priority: Priority) -> None:
+        give_up_s = time.monotonic() + priority.patience_s
+        while True:
+            waits = {x: self._windows[x].wait_s(x, weight, priority) for x, weight in charges}
+            fullest = max(waits, key=waits.__getitem__)
+            wait_s = max(waits[fullest], self._paused_until_s - time.monotonic())
+            if wait_s <= 0:
+                return
+            if time.monotonic() + wait_s > give_up_s:
+                raise VenueError(f"the rate limit allows no request for another {wait_s:.0f} s")
+            self._windows[fullest].waiting[priority] += 1
+            try:
+                await asyncio.sleep(wait_s)
+            finally:
+                self._windows[fullest].waiting[priority] -= 1

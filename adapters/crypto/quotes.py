@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from adapters.crypto.client import Client
 from adapters.crypto.dialects.public import Market, Prices, positive
+from adapters.crypto.limiter import Priority
 from adapters.crypto.sharing import SharedRequest
 from adapters.errors import VenueError
 from adapters.market import Quote
@@ -42,7 +43,8 @@ class Quotes:
 
     async def _fetch(self, names: set[str]) -> dict[str, Prices]:
         markets = [self._markets[name] for name in names]
-        return await self._client.call("send prices", lambda: self._client.dialect.prices(markets))
+        prices = self._client.dialect.prices
+        return await self._client.call("send prices", lambda: prices(markets), Priority.URGENT)
 
 
 def _check(prices: Prices, now_ms: int) -> Quote:

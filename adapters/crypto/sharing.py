@@ -50,12 +50,10 @@ class SharedRequest(Generic[Answer]):
         return await asyncio.shield(self._latest)
 
     async def recent(self, symbol: str, max_age_s: float) -> Answer:
-        """Accept an answer up to `max_age_s` old. Only for a request that covers all symbols."""
+        """Accept an outcome up to `max_age_s` old. Only for a request that covers all symbols."""
         latest = self._latest
         if latest is None or time.monotonic() - self._started_s >= max_age_s:
             return await self.fresh(symbol)
-        if latest.done() and (latest.cancelled() or latest.exception()):
-            return await self.fresh(symbol, max_age_s)
         return await asyncio.shield(latest)
 
     async def _request(self, previous: asyncio.Task[Answer] | None, spacing_s: float) -> Answer:

@@ -1,6 +1,6 @@
 """The time from a closed bar leaving the venue to its order arriving there.
 
-The installed `tillerd run` trades live at the fake Binance USD-M. Beside it, at a twin of that venue
+The installed `tillerd run` trades live at the fake Binance USD-M. Beside it, at a twin venue
 whose bars close at other moments, a bare ccxt client makes the same requests and nothing else: no
 model, no checks, no journal. Both run once at rest and once while the daemon trains LSTM-DDPG.
 

@@ -9,7 +9,7 @@ import pytest
 from adapters.crypto.config import CcxtConfig
 from adapters.crypto.transport import rebase
 from adapters.crypto.venue import CcxtVenue
-from adapters.errors import InputError, VenueError
+from adapters.errors import InputError, OrderRefusedError, VenueError
 from adapters.hours import DAY_MS
 from tests.venues.front import API_KEY
 from tests.venues.harness import ccxt_harness, connected, eventually
@@ -71,6 +71,15 @@ async def test_the_filled_amount_is_told_even_while_the_trades_lag(exchange):
         h.engine.report_delay_ms, order = 600_000, h.order(2)
         await h.broker.submit(order)
         assert await h.broker.lookup(order) == (True, 2, ())
+
+
+@pytest.mark.parametrize("exchange", FRONTS)
+async def test_an_order_that_breaks_a_filter_is_refused(exchange):
+    async with ccxt_harness(exchange, min_quantity=Decimal(2), max_quantity=Decimal(5)) as h:
+        for lots in (Decimal("0.0001"), 1, 6):
+            with pytest.raises(OrderRefusedError):
+                await h.broker.submit(h.order(lots))
+        assert not h.engine.orders
 
 
 @pytest.mark.parametrize("exchange", ["bybit", "okx"])

@@ -105,6 +105,14 @@ async def test_a_drifting_clock_is_measured_and_signed_requests_go_on(exchange):
         assert h.venue.clock_skew_ms == pytest.approx(40_000, abs=3000)
 
 
+async def test_a_failure_that_many_books_share_is_told_once():
+    async with ccxt_harness("binanceusdm") as h:
+        h.fake.inject("code", code=-1021, times=1000)
+        feed = h.venue.feed(h.instrument, 60_000)
+        errors = await asyncio.gather(*(failure(h.fake, feed.quote(h.symbol)) for _ in range(3)))
+        assert [str(error).count("did not") for error in errors] == [1, 1, 1]
+
+
 async def test_nothing_is_sent_while_the_venue_says_to_wait():
     async with ccxt_harness("okx") as h:
         h.fake.inject("429", "position", delay_s=120)

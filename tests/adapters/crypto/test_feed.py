@@ -169,10 +169,21 @@ async def test_a_silent_stream_is_covered_by_polling_and_dialled_again():
             await eventually(lambda: fake.front.sockets_opened > 1 and len(batches) > 2)
             fake.front.stream_is_silent = False
             await eventually(lambda: venue.reconnects)
+            await eventually(lambda: any(bar.funding_rate for bar in flat(batches)))
     bars = flat(batches)
     assert_true_bars(fake, bars, after_ms + 1)
     settlements = sum(bar.time_ms % 2000 == 1000 for bar in bars)
-    assert round(sum(bar.funding_rate for bar in bars) / 0.001) in (settlements - 1, settlements)
+    assert 0 < round(sum(bar.funding_rate for bar in bars) / 0.001) <= settlements
+
+
+async def test_a_funding_rate_that_is_slow_to_come_delays_no_bar_and_is_not_lost():
+    funding = {"funding_rate": Decimal("0.001"), "funding_every_ms": 2000}
+    async with open_feed("okx", **funding) as (fake, _, feed):
+        after_ms = (await feed.history(fake.start_ms)).time_ms[-1].item()
+        fake.inject("late", "funding_rates", delay_s=0.7, times=1000)
+        async with streaming(feed, after_ms) as batches:
+            await eventually(lambda: any(bar.funding_rate for bar in flat(batches)))
+    assert not any(bar.funding_rate for bar in batches[0])
 
 
 async def test_what_an_outage_hid_comes_whole_in_one_batch_and_no_task_is_left():

@@ -7,17 +7,31 @@ from adapters.errors import VenueError
 from tests.venues.harness import ccxt_harness
 
 
+async def request(limiter, limit, priority, sent):
+    async with limiter.turn([(limit, 10)], priority):
+        sent.append(priority)
+
+
 async def test_an_order_passes_any_amount_of_waiting_history():
-    limiter, charges = Limiter(), [(Limit("weight", 100, 60), 10)]
-    pages = [asyncio.create_task(limiter.acquire(charges, Priority.HISTORY)) for _ in range(50)]
+    limiter, limit, sent = Limiter(), Limit("weight", 100, 60), []
+    pages = [
+        asyncio.create_task(request(limiter, limit, Priority.HISTORY, sent)) for _ in range(50)
+    ]
     await asyncio.sleep(0)
-    for _ in range(5):
-        await limiter.acquire(charges, Priority.ORDER)
-    assert sum(page.done() for page in pages) == 4
+    for _ in range(6):
+        await request(limiter, limit, Priority.URGENT, sent)
     with pytest.raises(VenueError, match="rate limit"):
-        await limiter.acquire(charges, Priority.ORDER)
+        await request(limiter, limit, Priority.URGENT, sent)
+    assert sent == [Priority.HISTORY] * 4 + [Priority.URGENT] * 6
     for page in pages:
         page.cancel()
+
+
+async def test_getting_out_goes_before_new_risk_that_has_waited_longer():
+    limiter, limit, sent = Limiter(), Limit("orders", 10, 0.02), []
+    priorities = [Priority.NEW_RISK] * 3 + [Priority.URGENT] * 3
+    await asyncio.gather(*(request(limiter, limit, each, sent) for each in priorities))
+    assert sent == [Priority.NEW_RISK, *[Priority.URGENT] * 3, *[Priority.NEW_RISK] * 2]
 
 
 async def test_a_burst_of_orders_stays_within_the_venues_limit():
