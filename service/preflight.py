@@ -58,6 +58,7 @@ async def prepare(
         )
         if plan.name not in run.earlier_books:
             _check_first_start(book, seat, settings)
+            book.trader.ledger.paid_until_ms -= venue.clock_skew_ms  # on the venue's clock
         _check_liquidation(seat, settings)
         findings += describe(book)
     run.begin()

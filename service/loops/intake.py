@@ -1,6 +1,7 @@
 """One book's bars on the wall clock: fetched, journaled, and decided on."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from decimal import Decimal
@@ -34,6 +35,10 @@ class Intake:
     @property
     def started(self) -> bool:
         return self._newest_ms is not None
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._inbox)
 
     async def listen(self) -> None:
         """Gather closed bars until cancelled. After a failure, call it again."""
@@ -84,8 +89,10 @@ class Intake:
         return history
 
     def _receive(self, bars: list[Bar]) -> None:
+        """A bar that is not all numbers counts as missing: it would block every later commit."""
         for bar in bars:
-            if self._newest_ms is None or bar.time_ms > self._newest_ms:
+            is_new = self._newest_ms is None or bar.time_ms > self._newest_ms
+            if is_new and all(map(math.isfinite, bar)):
                 self._inbox.append(bar)
                 self._newest_ms = bar.time_ms
         self.arrived_s = time.monotonic()

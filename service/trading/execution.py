@@ -11,6 +11,7 @@
 
 import asyncio
 import re
+import sqlite3
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -32,6 +33,7 @@ from service.trading.switches import Switches
 OUR_ORDER_ID = re.compile(r"tl[0-9a-f]{16}")
 _IDS_PER_SECOND = 4096
 _FIRST_POLL_PAUSE_S = 0.05
+_PROTECTIVE = ("flatten", "stop")  # the reasons of orders that go out even when the disk is full
 _log = structlog.get_logger()
 
 
@@ -77,6 +79,12 @@ class Execution:
         self.state.last_number = number
         return f"{self._id_prefix}{number:011x}"
 
+    async def recover(self) -> None:
+        """At start-up: step past any id that the journal missed, and look up each working order."""
+        if self.state.last_number:
+            self.new_id(self._page.clock())
+        await self.refresh(list(self.working.values()))
+
     def in_flight(self) -> list[OrderRecord]:
         """Return the working orders, less the stops."""
         return [record for record in self.working.values() if record.order.stop_price is None]
@@ -89,10 +97,14 @@ class Execution:
             if record.order.stop_price is None or record.status == "pending" or record.owed
         ]
 
-    def is_overdue(self, record: OrderRecord) -> bool:
-        """Say whether the order has had all the time that it could need."""
+    def has_waited_out(self) -> bool:
+        """Say whether each order that may yet reach the venue has had all the time it needs."""
         patience_s = self._broker.request_lifetime_s + self._settings.order_deadline_s
-        return self._waited_s(record) > patience_s
+        return all(
+            self._waited_s(record) > patience_s
+            for record in self.working.values()
+            if record.order.stop_price is None or record.status == "pending"
+        )
 
     def within_rate(self) -> bool:
         """Count one more order, unless it is one too many for this minute: then latch."""
@@ -111,9 +123,10 @@ class Execution:
         self._page.save_order(record)
         try:
             self._page.secure()
-        except Exception:
-            self._finish(record, "absent")
-            raise
+        except Exception as error:
+            if reason not in _PROTECTIVE or not isinstance(error, sqlite3.Error):
+                self._finish(record, "absent")
+                raise
         try:
             self._absorb(record, await self._broker.submit(order))
         except OrderRefusedError as refusal:

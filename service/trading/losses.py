@@ -10,8 +10,6 @@ from service.trading.switches import NEEDS_RESUME, Switches
 from strategies.evaluation.drawdown import drawdown, equity_at_drawdown
 
 NO_FLOOR = Decimal("-Infinity")
-_NOTABLE_FLOW = Decimal("0.02")  # of equity. Less may only be the venue's marks against ours.
-_LEAST_BACKING = Decimal("0.01")
 
 
 @dataclass(slots=True)
@@ -73,13 +71,6 @@ class LossGuard:
             marks.peak = marks.day_open = equity
         marks.equity, marks.withdrawn = equity, withdrawn
         self._place_floors()
-
-    def follow_backing(self, share: Decimal) -> None:
-        """After a withdrawal, hold the limits to the money that is left."""
-        marks = self.marks
-        withdrawn = marks.equity * (1 - max(share, _LEAST_BACKING))
-        if abs(withdrawn - marks.withdrawn) > _NOTABLE_FLOW * marks.equity > 0:
-            self.rebase(marks.equity, withdrawn)
 
     def status(self) -> RiskStatus:
         marks, risk, in_force = self.marks, self._risk, self._switches.in_force

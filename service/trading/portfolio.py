@@ -45,6 +45,11 @@ class Portfolio:
     def equity(self) -> Decimal:
         return sum((trader.losses.marks.equity for trader in self.traders), ZERO)
 
+    def margined_equity(self) -> Decimal:
+        """Return the equity of the books that share one margin balance: all but spot."""
+        margined = (trader for trader in self.traders if not trader.instrument.spot_asset)
+        return sum((trader.losses.marks.equity for trader in margined), ZERO)
+
     def mark(self) -> None:
         """Test the sum of the books' latest marks. One book alone is already its own account."""
         if len(self.traders) == 1:

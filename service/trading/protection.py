@@ -50,6 +50,8 @@ class Protection:
         if await execution.refresh(doubted):
             self._checked_at_number = number
         stop_price = self._stop_price()
+        if stop_price and self._switches.effect is Effect.FLATTEN and self._can_do_no_better():
+            return
         fitting = self._fitting(stop_price) if stop_price else []
         if stop_price and not await self._cover(fitting, stop_price, decision_ms):
             if self._switches.effect < Effect.FLATTEN:
@@ -61,6 +63,12 @@ class Protection:
         for record in self.stops():
             if record not in fitting and not record.cancelling:
                 await execution.cancel(record)
+
+    def _can_do_no_better(self) -> bool:
+        """While flattening, a stop that is too large will do, and none can rest past its price."""
+        position = self._ledger.position
+        covered = sum(-record.order.quantity for record in self.stops() if _is_resting(record))
+        return covered / position >= 1 or self._losses.marks.equity <= self._losses.drawdown_floor
 
     def _stop_price(self) -> Decimal | None:
         """Return None when flat, or so lightly long that no price would breach the limit."""

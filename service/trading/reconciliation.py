@@ -12,6 +12,8 @@ from service.trading.execution import OUR_ORDER_ID, Execution
 from service.trading.ledger import Ledger
 from service.trading.switches import Switches
 
+_LAG_IN_CONFIRM_DELAYS = 5  # for how long a venue's positions and orders may disagree
+
 
 class Reconciler:
     def __init__(
@@ -30,30 +32,33 @@ class Reconciler:
         self._ledger = ledger
         self._execution = execution
         self._switches = switches
-        self._confirm_delay_s = confirm_delay_s
+        self._patience_s = _LAG_IN_CONFIRM_DELAYS * confirm_delay_s
+        self._dispute: tuple[Decimal, Decimal] | None = None  # the venue's position, and ours
+        self._disputed_since_s = 0.0
+
+    @property
+    def in_doubt(self) -> bool:
+        return self._dispute is not None
 
     async def compare(self, price: Decimal) -> None:
-        """Bring every working order up to date, then compare positions unless one is in flight."""
-        await self._execution.refresh(list(self._execution.working.values()))
-        if not self._execution.in_flight():
-            held = await self._broker.position(self._ledger.symbol)
-            if held != self._ledger.position:
-                await self.explain(held, price)
+        """Bring every working order up to date, and compare positions."""
+        await self.explain(await self._broker.position(self._ledger.symbol), price)
 
-    async def explain(self, held: Decimal, price: Decimal) -> Decimal:
-        """Look into a venue position that differs from ours, and return its latest reading.
+    async def explain(self, held: Decimal, price: Decimal) -> None:
+        """Account for `held`, which the venue has just given as its position.
 
-        A stop of ours may have filled, or the venue may lag. What is left after that is taken
-        over at `price`, so that the loss switches guard the real position, and stops ordering.
+        An order of ours may have filled, or the venue may lag. A difference that outlasts both
+        stops ordering, and is taken over at `price` so that the loss switches guard what is held.
         """
         execution, ledger = self._execution, self._ledger
-        await execution.refresh(list(execution.working.values()))
-        if held == ledger.position or execution.in_flight():
-            return held
-        await asyncio.sleep(self._confirm_delay_s)
-        again = await self._broker.position(ledger.symbol)
         answered = await execution.refresh(list(execution.working.values()))
-        if again == held != ledger.position and answered and not execution.unsettled():
+        now_s = asyncio.get_running_loop().time()
+        if held == ledger.position or not answered or execution.unsettled():
+            self._dispute = None
+        elif self._dispute != (held, ledger.position):
+            self._dispute, self._disputed_since_s = (held, ledger.position), now_s
+        elif now_s - self._disputed_since_s >= self._patience_s:
+            self._dispute = None
             if abs(held - ledger.position) >= self._instrument.lot_step:
                 self._switches.latch(
                     Switch.UNEXPLAINED_POSITION,
@@ -61,7 +66,6 @@ class Reconciler:
                     f"{ledger.position:f}: a liquidation or a trade by someone else.",
                 )
             self.adopt(held, price)
-        return again
 
     def adopt(self, held: Decimal, price: Decimal) -> None:
         change, now_ms = held - self._ledger.position, self._page.clock()

@@ -72,10 +72,10 @@ class Sizer:
         limits.append(self._cap_name)
         return round_to(largest, instrument.lot_step, ROUND_DOWN).copy_sign(wanted)
 
-    def affordable(self, free_cash: Decimal, ask: Decimal) -> Decimal:
-        """Return the most that spot cash buys: a venue reserves the limit price and the fee."""
+    def reserved_per_unit(self, ask: Decimal) -> Decimal:
+        """Return the cash that a spot purchase ties up: the limit price, and the fee."""
         unit_value = (self.limit_price(ONE, ask) or ask) * self._instrument.multiplier
-        return max(free_cash, ZERO) / (unit_value + self.costs.fee(ONE, unit_value, ZERO))
+        return unit_value + self.costs.fee(ONE, unit_value, ZERO)
 
     def next_quantity(self, held: Decimal, wanted: Decimal, price: Decimal) -> Decimal:
         """Return the next order towards `wanted`, or 0 if the venue would take none so small.

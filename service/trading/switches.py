@@ -1,5 +1,7 @@
 """The kill switches of one book, or of the account: which are on, and what they allow."""
 
+import sqlite3
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -62,10 +64,16 @@ class Switches:
         self._refresh()
 
     def latch(self, switch: Switch, reason: str) -> None:
+        """A halt goes to disk at once, so that no crash undoes it. It holds even if that fails."""
         if switch not in self.own:
             self.own[switch] = Latch(self._page.clock(), reason)
             self._refresh()
             self._page.event(EventKind.SWITCH_ON, switch.value, reason)
+            if EFFECTS[switch] >= Effect.STOP_ORDERING:
+                with suppress(sqlite3.Error):
+                    self._page.secure()
+        elif switch in (Switch.OPERATOR, Switch.OPERATOR_HOLD):
+            self.own[switch].time_ms = self._page.clock()  # it outranks a resume that is on its way
 
     def clear(self, switch: Switch, reason: str = "") -> None:
         if self.own.pop(switch, None):

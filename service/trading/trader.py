@@ -5,20 +5,20 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from adapters.bars import Bar
-from adapters.errors import VenueError
-from adapters.market import ZERO, Account, Order, Quote
+from adapters.market import ZERO, Order, Quote
 from adapters.ports import Broker
 from service.events import EventKind
 from service.journal.rows import Decision
 from service.journal.writer import Page
 from service.plan import BookPlan
 from service.status import Switch
+from service.trading.backing import Backing
 from service.trading.execution import Execution
 from service.trading.ledger import Ledger
 from service.trading.losses import LossGuard
 from service.trading.protection import Protection
 from service.trading.reconciliation import Reconciler
-from service.trading.sizing import ONE, Sizer
+from service.trading.sizing import Sizer
 from service.trading.switches import Effect, Switches
 
 if TYPE_CHECKING:
@@ -45,8 +45,6 @@ class Trader:
         self.broker = broker
         self._portfolio = portfolio
         self._fixed_capital = capital if plan.fixed_capital else None
-        self._funded_share = ONE  # of our equity that the venue's account still backs
-        self._free_cash: Decimal | None = None
         self.other_price: Decimal | None = None  # the reading before `state.price`
         self.state = page.track("trader", TraderState())
         ledger = Ledger(
@@ -79,6 +77,7 @@ class Trader:
         self.protection = Protection(
             page, instrument, self.ledger, self.losses, self.sizer, self.execution, self.switches
         )
+        self.backing = Backing(broker, self.switches, self.losses, self.execution, self._claims)
 
     @property
     def decision_ms(self) -> int:
@@ -171,50 +170,45 @@ class Trader:
             return
         held = await self.broker.position(ledger.symbol)
         if held != ledger.position:
-            held = await self.reconciler.explain(held, quote.mark)
+            await self.reconciler.explain(held, quote.mark)
         if self.switches.effect is not Effect.FLATTEN:  # which must not wait for anything more
-            await self.value_account()
+            await self.backing.read()
         # Flattening can go on from the venue's figure alone. All else needs the two to agree.
         if self.switches.effect is Effect.FLATTEN:
             self.state.due, self.state.rolled_position = True, None
             self._note_limits([])
-            await self._close(held, quote, "flatten")
+            await self._close(self._surely_held(held), quote, "flatten")
         elif held != ledger.position or (execution.working and execution.unsettled()):
             return
         elif not self.must_roll:
             await self._rebalance(quote)
         elif await self._close(held, quote, "roll") and self.state.rolled_position is None:
             self.state.rolled_position = held
-        if self.must_roll and not ledger.position and not execution.in_flight():
-            self._change_contract()
+        if self.must_roll:
+            self.change_contract_if_flat()
 
-    async def value_account(self) -> None:
-        """Read the venue's own valuation, so that a withdrawal shrinks the cap on exposure."""
-        try:
-            account = await self.broker.account()
-        except VenueError as error:
-            self.execution.failed_requests += 1
-            self.switches.latch(Switch.UNVALUED, f"The account could not be valued: {error}")
-            return
-        if account is not None:
-            self._take_valuation(account)
-        if self.switches.own:
-            self.switches.clear(Switch.UNVALUED)
-
-    def _take_valuation(self, account: Account) -> None:
-        spot = self.instrument.spot_asset is not None
-        ours = self.losses.marks.equity if spot else self._portfolio.equity()
-        self._funded_share = min(ONE, max(account.equity, ZERO) / ours) if ours > 0 else ZERO
-        self._free_cash = account.free_cash
-        self.losses.follow_backing(self._funded_share)
+    def change_contract_if_flat(self) -> None:
+        ledger = self.ledger
+        if not (ledger.position or self.execution.unsettled()):
+            detail = f"{ledger.symbol} gave way to {self._wanted_symbol}."
+            self.page.event(EventKind.ROLL, self._wanted_symbol, detail)
+            ledger.symbol = self._wanted_symbol
+            self.state.due, self.other_price = True, None
 
     async def _may_send(self) -> bool:
         """Nothing is sent across an order in flight, except a flatten once that is overdue."""
         execution = self.execution
         await execution.refresh(execution.unsettled())
         if self.switches.effect is Effect.FLATTEN:
-            return all(map(execution.is_overdue, execution.in_flight()))
+            return execution.has_waited_out()
         return not execution.unsettled()
+
+    def _surely_held(self, held: Decimal) -> Decimal:
+        """The venue's figure may lag behind a sale that is already booked."""
+        ours = self.ledger.position
+        if held * ours > 0 and not self.execution.unsettled():
+            return min(held, ours, key=abs)
+        return held
 
     async def _close(self, held: Decimal, quote: Quote, reason: str) -> bool:
         """Reduce to nothing, past every latch and rate limit. Say whether that worked."""
@@ -242,7 +236,7 @@ class Trader:
             if not await self._order(quantity, held, quote, reason):
                 self._note_limits([*limits, "unfilled"])
                 return
-            if held + quantity == allowed:
+            if abs(allowed - held - quantity) < self.instrument.lot_step:
                 break
         if not self.switches.effect:  # else the rest is traded when the switch clears
             state.due = False
@@ -270,8 +264,8 @@ class Trader:
         if effect and abs(wanted) > abs(held):
             return held
         allowed = self.sizer.capped(wanted, self._sizing_equity(quote.mark), quote, limits)
-        if self._free_cash is not None and allowed > held and quote.ask:
-            affordable = held + self.sizer.affordable(self._free_cash, quote.ask)
+        if (cash := self.backing.free_cash) is not None and allowed > held and quote.ask:
+            affordable = held + max(cash, ZERO) / self.sizer.reserved_per_unit(quote.ask)
             if affordable < allowed:
                 limits.append("cash")
                 return affordable
@@ -293,20 +287,16 @@ class Trader:
             self.sizer.limit_price(quantity, touch),
             quantity * held < 0 and abs(quantity) <= abs(held),
         )
-        filled = (await execution.send(order, decision_ms, reason)).status == "filled"
-        if self._free_cash is not None and quantity > 0:
-            self._free_cash = ZERO  # until the venue is asked again
-        return filled
+        if self.backing.free_cash is not None and quantity > 0:
+            self.backing.free_cash -= quantity * self.sizer.reserved_per_unit(touch)
+        return (await execution.send(order, decision_ms, reason)).status == "filled"
 
-    def _change_contract(self) -> None:
-        ledger, state = self.ledger, self.state
-        detail = f"{ledger.symbol} gave way to {self._wanted_symbol}."
-        self.page.event(EventKind.ROLL, self._wanted_symbol, detail)
-        ledger.symbol = self._wanted_symbol
-        state.due, self.other_price = True, None
+    def _claims(self) -> Decimal:
+        spot = self.instrument.spot_asset is not None
+        return self.losses.marks.equity if spot else self._portfolio.margined_equity()
 
     def _sizing_equity(self, price: Decimal) -> Decimal:
-        return self._fixed_capital or self.ledger.equity(price) * self._funded_share
+        return self._fixed_capital or self.ledger.equity(price) * self.backing.share
 
     def _note_limits(self, limits: list[str]) -> None:
         decision = self.state.decision
