@@ -1,37 +1,49 @@
 """Positions and equity of one IB account."""
 
 import asyncio
+from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 
-from ib_async import IB
+from ib_async import IB, Fill
 
 from adapters.errors import VenueError
 from adapters.ibkr.gateway import Gateway
 from adapters.ibkr.orders import amount, corrected, executed
 from adapters.market import ZERO
 
+_CONTRACTS_REMEMBERED = 3
+
+
+@dataclass
+class _Tally:
+    """One contract's executions. It outlasts a connection, which knows only the present day's."""
+
+    quantities: dict[str, Decimal] = field(default_factory=dict)
+    traded: Decimal = ZERO
+    unexplained: Decimal | None = None  # the position less `traded`, when they last agreed
+
+    def add(self, fills: dict[str, Fill]) -> None:
+        for fill_id, fill in fills.items():
+            quantity = executed(fill)
+            self.traded += quantity - self.quantities.get(fill_id, ZERO)
+            self.quantities[fill_id] = quantity
+
 
 class IbAccount:
     def __init__(self, gateway: Gateway, name: str) -> None:
         self._gateway, self.name = gateway, name
-        # By connection and contract, the part of the position that no known execution explains.
-        self._unexplained: dict[int, tuple[int, Decimal]] = {}
+        self._tally = lru_cache(_CONTRACTS_REMEMBERED)(lambda _contract_id: _Tally())
 
     async def position(self, contract_id: int) -> Decimal:
         """IB reports a position some time after its executions, so wait until the two agree."""
         config, loop = self._gateway.config, asyncio.get_running_loop()
-        deadline_s = loop.time() + config.position_lag_s
+        tally, deadline_s = self._tally(contract_id), loop.time() + config.position_lag_s
         while True:
-            held, traded = await self._held_and_traded(contract_id)
-            state = self._gateway.connections, held - traded
-            before = self._unexplained.get(contract_id)
-            if (
-                before is None
-                or before[0] != state[0]
-                or before == state
-                or loop.time() > deadline_s
-            ):
-                self._unexplained[contract_id] = state
+            held, fills = await self._position_and_fills(contract_id)
+            tally.add(fills)
+            if tally.unexplained in (None, held - tally.traded) or loop.time() > deadline_s:
+                tally.unexplained = held - tally.traded
                 return held
             await asyncio.sleep(config.poll_s)
 
@@ -45,8 +57,8 @@ class IbAccount:
     async def rate(self, currency: str, into: str) -> Decimal:
         return Decimal(1) if currency == into else _rate(await self._values(), currency, into)
 
-    async def _held_and_traded(self, contract_id: int) -> tuple[Decimal, Decimal]:
-        async def ask(client: IB) -> tuple[Decimal, Decimal]:
+    async def _position_and_fills(self, contract_id: int) -> tuple[Decimal, dict[str, Fill]]:
+        async def ask(client: IB) -> tuple[Decimal, dict[str, Fill]]:
             positions = await client.reqPositionsAsync()
             held = {(each.account, each.contract.conId): each.position for each in positions}
             fills = corrected(
@@ -54,8 +66,7 @@ class IbAccount:
                 for fill in client.fills()
                 if (fill.execution.acctNumber, fill.contract.conId) == (self.name, contract_id)
             )
-            traded = sum(map(executed, fills.values()), ZERO)
-            return amount(held.get((self.name, contract_id))), traded
+            return amount(held.get((self.name, contract_id))), fills
 
         return await self._gateway.listing("the positions", ask)
 

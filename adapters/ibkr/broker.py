@@ -42,7 +42,7 @@ class IbBroker:
         held = await self._held(symbol)
         if held != self._last_held.get(symbol):
             async with self._sending:
-                await self._fit_stops(symbol)
+                await self._fit_stops(symbol, held)
             self._last_held[symbol] = held
         return held
 
@@ -109,10 +109,12 @@ class IbBroker:
                 await asyncio.sleep(self._gateway.config.poll_s / 5)
         return report.filled if report else ZERO
 
-    async def _fit_stops(self, symbol: str) -> None:
+    async def _fit_stops(self, symbol: str, held: Decimal) -> None:
         """Shrink or cancel a stop whose position was closed by someone else."""
         for stop, ticket in await self._own_stops(symbol):
-            held = await self._held(symbol)
+            if held * stop.quantity < 0 and abs(stop.quantity) <= abs(held):
+                continue
+            held = await self._held(symbol)  # an order may have filled since it was read
             report = await self.lookup(stop)
             if report is None or report.done or report.filled:
                 continue

@@ -18,6 +18,7 @@ _Answer = TypeVar("_Answer")
 _CUT_OFF_FROM_IB = {1100, 1101, 1300, 2110}
 _NO_SUCH_CONTRACT = 200
 _CLOCK_CHECK_S = 60.0
+_SLOWEST_CLOCK_ANSWER_MS = 2_000
 
 
 class NoSuchContractError(VenueError):
@@ -92,12 +93,15 @@ class Gateway:
     async def check_clock(self) -> None:
         """Measure the skew, seldom: a gateway ignores the question when it comes too often."""
         if _loop_s() >= self._next_clock_check_s:
-            self._next_clock_check_s = _loop_s() + _CLOCK_CHECK_S
-            try:
-                moment = await self.listing("the time", IB.reqCurrentTimeAsync)
-            except VenueError:
-                self._next_clock_check_s = 0.0
-                raise
+            await self.listing("the time", self._measure_skew)
+
+    async def _measure_skew(self, client: IB) -> None:
+        if _loop_s() < self._next_clock_check_s:  # another caller has just done it
+            return
+        asked_ms = self.clock_ms()
+        moment = await client.reqCurrentTimeAsync()
+        self._next_clock_check_s = _loop_s() + _CLOCK_CHECK_S
+        if self.clock_ms() - asked_ms < _SLOWEST_CLOCK_ANSWER_MS:
             # IB tells whole seconds.
             self.clock_skew_ms = self.clock_ms() - int(moment.timestamp()) * 1000 - 500
 
@@ -145,8 +149,9 @@ class Gateway:
         except (OSError, RequestError) as error:
             self._next_attempt_s = _loop_s() + self._pause_s
             self._pause_s = min(self._pause_s * 2, 60 * config.poll_s)
+            cause = str(error) or "no answer"
             self._failure = (
-                f"Cannot use the IB gateway at {config.host}:{config.port} ({error!r}). Check that "
+                f"Cannot use the IB gateway at {config.host}:{config.port} ({cause}). Check that "
                 f"it is logged in, its API is on and client id {config.client_id} is free."
             )
             raise VenueError(self._failure) from error

@@ -47,7 +47,9 @@ def from_ticket(ticket: ib.Order, symbol: str) -> Order:
 
 def amount(number: float | Decimal | None) -> Decimal:
     """Read one of IB's numbers, which may be left unset."""
-    return ZERO if number is None or float(number) >= UNSET_DOUBLE else to_decimal(float(number))
+    if number is None or (value := float(number)) >= UNSET_DOUBLE:
+        return ZERO
+    return Decimal(int(value)) if value.is_integer() else to_decimal(value)
 
 
 def executed(fill: ib.Fill) -> Decimal:

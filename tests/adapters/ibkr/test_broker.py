@@ -81,6 +81,17 @@ async def test_a_position_that_lags_behind_its_fill_is_waited_for(market):
     assert await broker.position(SYMBOL) == 2
 
 
+async def test_a_lagging_position_is_waited_for_across_a_lost_connection(market):
+    broker = await open_broker(market, position_lag_s=30)
+    market.gateway.desk.position_lag_ms = 300
+    market.gateway.faults["place"].append("drop_after")
+
+    with pytest.raises(VenueError):
+        await broker.submit(limit(market, "a1", 2))
+
+    assert await once_connected(lambda: broker.position(SYMBOL)) == 2
+
+
 async def test_equity_is_given_in_the_instruments_currency(market, broker):
     desk = market.gateway.desk
     desk.base_currency, desk.rates = "USD", {"USD": Decimal(1), "HKD": Decimal("0.128")}
