@@ -18,6 +18,7 @@ from service.cli import (
     replay,
     report,
     study,
+    sweep,
     train,
 )
 from service.errors import UserError
@@ -38,6 +39,7 @@ for command in (
     demo.demo,
     replay.replay,
     train.train,
+    sweep.sweep,
     daemon.init,
     daemon.check,
     daemon.run,

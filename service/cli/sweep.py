@@ -1,0 +1,135 @@
+"""`tillerd sweep`: search a strategy's settings, and test the winner on bars kept from it."""
+
+from datetime import date
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adapters.files.options import ReadOptions
+from service.cli import options
+from service.cli.file_options import with_file_options
+from service.cli.progress import progress_bar
+from service.cli.study import RayAddress, Workers
+
+MAX_TRIALS, MAX_FOLDS = 10_000, 100
+
+Capital = Annotated[
+    float | None, typer.Option(metavar="N", help="Default: 1,000,000, or 20 lots if more.")
+]
+Band = Annotated[float | None, typer.Option(metavar="X", help="The no-trade band. Default: 0.05.")]
+Leverage = Annotated[float, typer.Option(metavar="X", help="Exposure at a target of 1.")]
+MaxDrawdown = Annotated[
+    float | None, typer.Option(metavar="FRACTION", help="Halt at this drawdown. Default: 0.2.")
+]
+MaxDailyLoss = Annotated[
+    float | None, typer.Option(metavar="FRACTION", help="Sit out the day. Default: 0.05.")
+]
+NoKillSwitches = Annotated[bool, typer.Option("--no-kill-switches", help="Never halt for a loss.")]
+RetrainDays = Annotated[int | None, typer.Option(metavar="N", help="Retrain every N trading days.")]
+
+
+@with_file_options
+def sweep(
+    file: options.PriceFile,
+    strategy: options.StrategyName,
+    reading: ReadOptions,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Default: sweeps/FILE-STRATEGY.")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--range",
+            metavar="KEY=VALUES",
+            help="Search these in place of the usual settings: LOW..HIGH, LOW..HIGH:log or A,B,C.",
+        ),
+    ] = None,
+    trials: Annotated[
+        int, typer.Option(metavar="N", min=2, max=MAX_TRIALS, help="The first is the defaults.")
+    ] = 24,
+    folds: Annotated[
+        int, typer.Option(metavar="N", min=1, max=MAX_FOLDS, help="Walk-forward periods.")
+    ] = 3,
+    first_day: Annotated[
+        date | None, options.date_option("--from", "Validate from here. Earlier bars are history.")
+    ] = None,
+    test_from: Annotated[
+        date | None, options.date_option("--test-from", "Default: the last fifth is the test.")
+    ] = None,
+    last_day: Annotated[date | None, options.date_option("--to", "The test's last day.")] = None,
+    preset: options.Preset = "default",
+    changes: options.Changes = None,
+    instrument: options.InstrumentName = None,
+    contracts: options.Contracts = None,
+    periods: options.Periods = None,
+    capital: Capital = None,
+    cost_bps: options.CostBps = None,
+    band: Band = None,
+    leverage: Leverage = 1,
+    max_drawdown: MaxDrawdown = None,
+    max_daily_loss: MaxDailyLoss = None,
+    no_kill_switches: NoKillSwitches = False,
+    retrain_days: RetrainDays = None,
+    seed: Annotated[
+        int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="The seed of the search.")
+    ] = 0,
+    seeds: Annotated[
+        int, typer.Option(metavar="N", min=1, max=100, help="Trainings of a learner in the test.")
+    ] = 5,
+    workers: Workers = None,
+    ray_address: RayAddress = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Discard an earlier sweep in DIR.")
+    ] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Search a strategy's settings on walk-forward folds, and test the winner on later bars.
+
+    Every trial trades through the real trader, net of costs. If it is interrupted, the same command
+    goes on from where it stopped.
+
+    Example: tillerd sweep prices.csv --strategy momentum --range window_bars=10..200:log
+    """
+    from service.configuration import settings_from_options
+    from service.research.studies.workbench import Workbench
+    from service.research.sweeps.plan import Plan
+    from service.research.sweeps.result import print_result
+    from service.research.sweeps.sweep import JSON_FILE, TRIALS_FILE, run_sweep
+
+    book = {
+        "file": file,
+        "read": reading,
+        "strategy": strategy,
+        "preset": preset,
+        "options": options.strategy_options(changes),
+        "instrument": instrument,
+        "periods": options.period_names(periods),
+        "capital": capital,
+        "cost_bps": cost_bps,
+        "band": band,
+        "leverage": leverage,
+        "retrain": {"every_days": retrain_days},
+    }
+    risk = {
+        "kill_switches": not no_kill_switches,
+        "max_drawdown": max_drawdown,
+        "max_daily_loss": max_daily_loss,
+    }
+    settings = settings_from_options(
+        contracts_file=contracts,
+        books=[book],
+        risk=risk,
+        replay={"from": test_from, "to": last_day},
+    )
+    plan = Plan.of(settings, ranges or (), folds, first_day, seed)
+    folder = out or Path("sweeps", f"{file.stem}-{strategy}")
+    workbench = Workbench(folder, progress_bar, workers, ray_address=ray_address)
+    result = run_sweep(
+        plan, trials, seeds, workbench, lambda line: typer.echo(line, err=True), overwrite=overwrite
+    )
+    if as_json:
+        typer.echo((folder / JSON_FILE).read_text(encoding="utf-8"), nl=False)
+    else:
+        print_result(result)
+    typer.echo(f"\nEvery trial is in {folder / TRIALS_FILE}", err=True)

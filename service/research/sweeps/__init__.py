@@ -1,0 +1,1 @@
+"""`tillerd sweep`: a search for settings, and an honest test of the ones that it finds."""
