@@ -20,6 +20,10 @@ lint: .venv/.installed-dev
 venue: .venv/.installed
 	$(BIN)/python -m tests.venues
 
+# Seeded schedules of faults against the order path.
+faults: .venv/.installed
+	$(BIN)/python -m tests.faults
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

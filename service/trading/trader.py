@@ -223,6 +223,7 @@ class Trader:
         limits: list[str] = []
         wanted, reason = self._wanted(quote, limits)
         state.rolled_position = None
+        mark_due_ms = self.page.clock() + 1000 * self._portfolio.execution.mark_interval_s
         while wanted != ledger.position:
             held = ledger.position
             allowed = self._allowed(wanted, held, quote, limits)
@@ -238,6 +239,9 @@ class Trader:
                 return
             if abs(allowed - held - quantity) < self.instrument.lot_step:
                 break
+            if self.page.clock() > mark_due_ms:  # the rest waits for a fresh price, and its stop
+                self._note_limits(limits)
+                return
         if not self.switches.effect:  # else the rest is traded when the switch clears
             state.due = False
         self._note_limits(limits)
