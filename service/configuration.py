@@ -84,7 +84,7 @@ def _refuse_secrets_in_file(tables: Mapping[str, Any], path: Path) -> None:
     for name, table in tables.items():
         fields = _fields_at((name,))
         for key in table if isinstance(table, dict) else ():
-            if key in fields and SecretStr in get_args(fields[key].annotation):
+            if key.lower() in fields and SecretStr in get_args(fields[key.lower()].annotation):
                 variable = f"{_PREFIX}{name}__{key}".upper()
                 raise UserError(
                     f"{path} holds a secret, `{key}` under [{name}]. Remove it, and set {variable} "
@@ -94,8 +94,8 @@ def _refuse_secrets_in_file(tables: Mapping[str, Any], path: Path) -> None:
 
 def _refuse_unknown_names(tables: Mapping[str, Any], path: Path) -> None:
     """The library would pass over a misspelt variable, and take `_name` keys as its own options."""
-    for key in tables.keys() - Settings.model_fields.keys():
-        raise UserError(f"{path}: {_unknown((key,))}")
+    if unknown := [key for key in tables if key not in Settings.model_fields]:
+        raise UserError(f"{path}: {_unknown((unknown[0],))}")
     known = {name.upper() for name in Settings.model_fields}.union(_OTHER_VARIABLES)
     for variable in os.environ:
         first, _, rest = variable.upper().removeprefix(_PREFIX).partition("__")

@@ -208,7 +208,8 @@ def _put(connection: sqlite3.Connection, table: str, rows: Sequence[Sequence[obj
     for start in range(0, len(rows), _ROWS_PER_STATEMENT):
         batch = rows[start : start + _ROWS_PER_STATEMENT]
         marks = ",".join([f"({','.join('?' * len(batch[0]))})"] * len(batch))
-        connection.execute(f"REPLACE INTO {table} VALUES {marks}", list(chain.from_iterable(batch)))
+        values = list(chain.from_iterable(batch))
+        connection.execute(f"REPLACE INTO {table} VALUES {marks}", values)  # noqa: S608
 
 
 def _state_key(book: str | None, part: str) -> str:

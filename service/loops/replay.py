@@ -31,6 +31,27 @@ class ReplayBook:
     tape: Tape
     start: int = 0  # the bars before this index serve as history
 
+    def __post_init__(self) -> None:
+        plan, tape = self.plan, self.tape
+        if self.start >= len(tape.bars):
+            raise UserError(f"{plan.instrument.name} has no bars between the chosen dates.")
+        name, last_day = plan.strategy.name, int(tape.trading_days[-1])
+        if plan.model or not plan.strategy.learns:
+            needed = plan.policy_of(plan.model).lookback_bars
+            if len(tape.bars) < needed:
+                raise UserError(
+                    f"{name} reads {needed} bars for one decision, and there are only "
+                    f"{len(tape.bars)} up to {day_date(last_day)}. Give it a longer file."
+                )
+            return
+        days = History(tape.bars, tape.trading_days).days_before(last_day)
+        if days < plan.schedule.fewest_days:
+            raise UserError(
+                f"{name} trains on at least {plan.schedule.fewest_days} trading days before it "
+                f"trades, and there are only {days} before {day_date(last_day)}. Give it a longer "
+                "file, or a model from `tillerd train` with --model."
+            )
+
 
 class ReplayLoop:
     """Every `await` that can suspend lies between two steps, so any commit is a clean restart."""
@@ -110,12 +131,9 @@ class ReplayLoop:
 
     def _add(self, source: ReplayBook) -> Player:
         plan, tape, start = source.plan, source.tape, source.start
-        if start >= len(tape.bars):
-            raise UserError(f"{plan.instrument.name} has no bars between the chosen dates.")
         self._clock.time_ms = int(tape.bars.time_ms[start])
         capital = plan.capital or plan.default_capital(to_decimal(tape.bars.open[start]))
         book = self.run.add_book(plan, capital)
-        _check_enough_bars(book, tape)
         return Player(book, tape, start, self._clock, fill_at_close=self.run.plan.fill == "close")
 
 
@@ -134,20 +152,3 @@ def _retrain_here(book: Book, history: HistorySource) -> asyncio.Future[None]:
         await book.keeper.retrain(await history(), train)
 
     return asyncio.ensure_future(retrain())
-
-
-def _check_enough_bars(book: Book, tape: Tape) -> None:
-    keeper, name, bars = book.keeper, book.plan.strategy.name, len(tape.bars)
-    last_day = int(tape.trading_days[-1])
-    if keeper.policy and bars < keeper.policy.lookback_bars:
-        raise UserError(
-            f"{name} reads {keeper.policy.lookback_bars} bars for one decision, and there are only "
-            f"{bars} up to {day_date(last_day)}. Give it a longer file."
-        )
-    days = History(tape.bars, tape.trading_days).days_before(last_day)
-    if keeper.policy is None and days < keeper.fewest_days:
-        raise UserError(
-            f"{name} trains on at least {keeper.fewest_days} trading days before it trades, and "
-            f"there are only {days} before {day_date(last_day)}. Give it a longer file, or a "
-            "model from `tillerd train` with --model."
-        )

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from adapters.hours import DAY_MS
-from adapters.intervals import format_interval
 from service.errors import UserError
 from service.events import EventKind
 from service.journal.writer import Page
@@ -22,9 +21,6 @@ from strategies.policy import Policy
 Trainer = Callable[[Job], Awaitable[Candidate]]
 
 _LINEAGE_LENGTH = 50
-# For a learner with no schedule of its own: trading days to train on, and the fewest that will do.
-_DAILY_WINDOW_DAYS = 3000, 750
-_INTRADAY_WINDOW_DAYS = 60, 30
 
 
 @dataclass
@@ -50,7 +46,7 @@ class ModelKeeper:
         self._page = page
         self._store = store
         self.state = page.track("models", KeeperState())
-        self.every_days, self.window_days, self.fewest_days = _schedule(plan)
+        self.every_days, self.window_days, self.fewest_days = plan.schedule
         self.max_age_days = plan.retrain.max_age_days or (
             5 * self.every_days + 10 if self.every_days else None
         )
@@ -106,8 +102,7 @@ class ModelKeeper:
 
     def promote(self, model: Model, why: str, checked_until_ms: int | None = None) -> None:
         """Serve `model` from the next bar on. If this raises, nothing has changed."""
-        self._check_fit(model)
-        policy = self._plan.strategy.policy(model)
+        policy = self._plan.policy_of(model)
         if self._store:
             self._store.add(model)
         lineage = self.state.lineage
@@ -180,26 +175,3 @@ class ModelKeeper:
         self.model, self.policy, self.label = model, policy, model.id
         if self.max_age_days:
             self.expires_ms = self.state.lineage[-1].checked_until_ms + self.max_age_days * DAY_MS
-
-    def _check_fit(self, model: Model) -> None:
-        plan, card = self._plan, model.card
-        if not plan.strategy.learns:
-            raise UserError(f"{plan.strategy.name} is a fixed rule, so it takes no model.")
-        if card.interval_ms != plan.interval_ms:
-            raise UserError(
-                f"Model {model.id} was trained on {format_interval(card.interval_ms)} bars, and "
-                f"these are {format_interval(plan.interval_ms)} bars. Train one on this interval."
-            )
-
-
-def _schedule(plan: BookPlan) -> tuple[int | None, int, int]:
-    """Return the days between retrains, the days in a window, and the fewest that will do."""
-    own, settings = plan.strategy.schedule, plan.retrain
-    if not plan.strategy.learns:
-        return None, 0, 0
-    if own:
-        window_days = settings.window_days or own.window_days
-        return settings.every_days or own.every_days, window_days, window_days
-    usual, fewest = _DAILY_WINDOW_DAYS if plan.interval_ms >= DAY_MS else _INTRADAY_WINDOW_DAYS
-    window_days = settings.window_days or usual
-    return settings.every_days, window_days, min(window_days, fewest)

@@ -19,6 +19,7 @@ class TrainingProcess:
         self._niceness = niceness
         self._turn = asyncio.Lock()
         self._pool: ProcessPoolExecutor | None = None
+        self._worker_pid: int | None = None
         self._idle: asyncio.TimerHandle | None = None
 
     async def __call__(self, job: Job) -> Candidate:
@@ -28,7 +29,7 @@ class TrainingProcess:
             loop = asyncio.get_running_loop()
             try:
                 async with asyncio.timeout(job.settings.deadline_s):
-                    return await loop.run_in_executor(self._start(), make_candidate, job)
+                    return await loop.run_in_executor(await self._start(), make_candidate, job)
             except TimeoutError:
                 self.stop()
                 raise TimeoutError(f"it ran past {job.settings.deadline_s:g} s.") from None
@@ -39,19 +40,20 @@ class TrainingProcess:
                 self._idle = loop.call_later(_IDLE_S, self.stop)
 
     def stop(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool:
-            for child in multiprocessing.active_children():
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(child.pid or 0, signal.SIGKILL)
-                child.kill()
-            pool.shutdown(cancel_futures=True)
+        if self._worker_pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._worker_pid, signal.SIGKILL)
+        if self._pool:
+            self._pool.shutdown(wait=self._worker_pid is not None, cancel_futures=True)
+        self._pool = self._worker_pid = None
 
-    def _start(self) -> ProcessPoolExecutor:
-        if self._pool is None:
+    async def _start(self) -> ProcessPoolExecutor:
+        pool = self._pool
+        if pool is None:
             context = multiprocessing.get_context("spawn")
-            self._pool = ProcessPoolExecutor(1, context, _prepare_worker, (self._niceness,))
-        return self._pool
+            pool = self._pool = ProcessPoolExecutor(1, context, _prepare_worker, (self._niceness,))
+            self._worker_pid = await asyncio.wrap_future(pool.submit(os.getpid))
+        return pool
 
 
 def _prepare_worker(niceness: int) -> None:

@@ -1,0 +1,137 @@
+import json
+import random
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.servers import free_port, get, metric, metric_reaches
+from tests.service.support import HOUR_MS, Service, random_walk, tillerd, write_csv
+
+
+def replaying(folder, prices, strategy="buy-and-hold", top="replay.speed = 100", book=""):
+    return Service(
+        folder,
+        f'mode = "replay"\nmetrics.enabled = false\n{top}\n'
+        f'[[books]]\nstrategy = "{strategy}"\nfile = "{prices}"\n{book}\n',
+    )
+
+
+@pytest.fixture
+def prices(tmp_path):
+    return write_csv(tmp_path / "prices.csv", random_walk(20_000, 0, HOUR_MS, deviation=0.0001))
+
+
+def position(service):
+    return float(service.rows("SELECT position FROM decisions ORDER BY time_ms DESC LIMIT 1")[0][0])
+
+
+def test_a_halt_flattens_outlives_a_kill_and_ends_only_by_resume(tmp_path, prices):
+    service = replaying(tmp_path, prices)
+    with service.running():
+        service.wait_for_bars(3)
+        assert position(service) > 0
+        assert "already running" in service("run", expect=2).stderr
+        assert "Ready to run" in service("check").stdout
+        assert "flattening" in service("halt", "--reason", "news").stdout
+        service.wait_for_bars(3)
+        assert position(service) == 0
+    assert "not running" in service("status").stdout
+    with service.running() as daemon:
+        service.wait_for_bars(30)
+        assert position(service) == 0
+        shown = service("status").stdout
+        assert "is running" in shown
+        assert "operator: The operator halted it: news" in shown
+        assert "Cleared: operator" in service("resume").stdout
+        service.wait_for_bars(3)
+        daemon.terminate()
+        assert daemon.wait(60) == 0
+    assert position(service) > 0
+    assert all(json.loads(line)["event"] for line in service.log.read_text().splitlines())
+
+
+def test_a_hold_left_for_a_stopped_daemon_comes_before_its_first_order(tmp_path, prices):
+    service = replaying(tmp_path, prices, "momentum")
+    with service.running():
+        service.wait_for_bars(30)
+    orders = service.count("orders")
+    assert "not running" in service("halt", "--hold").stdout
+    assert service.status()["queued"] == ["hold"]
+    assert "no book 'other'" in service("halt", "--book", "other", expect=2).stderr
+    with service.running():
+        service.wait_for_bars(30)
+    assert service.count("orders") == orders > 0
+
+
+def test_resuming_from_a_drawdown_starts_a_new_peak(tmp_path, prices):
+    service = replaying(tmp_path, prices, top="risk.max_drawdown = 0.002\nreplay.to = 2020-03-01")
+    service("run")
+    assert service.status()["risk"]["halted"]
+    service("resume")
+    service("run")
+    risk = service.status()["risk"]
+    assert (risk["halted"], risk["drawdown"]) == (False, 0)
+
+
+async def test_a_scrape_shows_the_metrics_moving(tmp_path, prices):
+    service, port = replaying(tmp_path, prices, "momentum"), free_port()
+    service.variables = {"TILLERD_METRICS__ENABLED": "true", "TILLERD_METRICS__PORT": str(port)}
+    with service.running():
+        await metric_reaches(port, "tillerd_fills_total", 1)
+        fills, equity = [await metric(port, f"tillerd_{n}") for n in ("fills_total", "equity")]
+        await metric_reaches(port, "tillerd_fills_total", fills + 5)
+        assert await metric(port, "tillerd_equity") != equity
+        assert [(await get(port, path))[0] for path in ("/healthz", "/readyz")] == [200, 200]
+
+
+def test_kills_at_random_moments_leave_the_journal_of_an_unbroken_run(tmp_path):
+    prices = write_csv(tmp_path / "prices.csv", random_walk(24 * 75, 3, HOUR_MS))
+    terms = {"top": "risk.max_daily_loss = 0.005", "book": 'preset = "paper"'}
+    whole, broken = (replaying(tmp_path / name, prices, "rrl", **terms) for name in "ab")
+    whole("run")
+    broken.variables, chance = {"TILLERD_REPLAY__SPEED": "400"}, random.Random(0)
+    for kill in range(6):
+        with broken.running():
+            if kill % 3:  # the others die while they start
+                broken.wait_for_bars(1)
+            time.sleep(chance.uniform(0, 0.5))
+    assert 0 < broken.count("decisions") < whole.count("decisions")
+    broken("run")
+    assert whole.count("events WHERE subject = 'daily-loss'") > 0
+    assert broken.journal() == whole.journal()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("buy-and-hold", "momentum", "was begun with strategy = buy-and-hold"),
+        ("[[books]]", "[[books]]\ncapital = 5", "was begun with capital = 1000000"),
+        ("[[books]]", '[[books]]\nname = "new"', "'main' is no longer configured"),
+        ("replay.to", 'replay.fill = "close"\nreplay.to', "was begun with fill"),
+        ("2020-01-05", "2020-01-03", "no longer has the bar"),
+    ],
+)
+def test_a_journal_is_bound_to_what_it_was_begun_with(tmp_path, prices, old, new, message):
+    service = replaying(tmp_path, prices, top="replay.to = 2020-01-05")
+    service("run")
+    before = service.journal()
+    service.config.write_text(service.config.read_text().replace(old, new))
+    assert message in service("check", expect=2).stderr
+    assert message in service("run", expect=2).stderr
+    assert service.journal() == before
+
+
+def test_a_journal_of_a_later_format_is_refused_and_audit_finds_a_changed_target(tmp_path, prices):
+    service = replaying(tmp_path, prices, "momentum", top="replay.to = 2020-01-05")
+    service("run")
+    with closing(
+        sqlite3.connect(service.state / "journal.sqlite", isolation_level=None)
+    ) as journal:
+        journal.execute("UPDATE decisions SET target = 0.125 WHERE time_ms = 1577930400000")
+        found = tillerd("audit", service.state, expect=1).stdout
+        assert "2020-01-02T02:00:00+00:00 model momentum: the journal has 0.125" in found
+        assert "1 differ" in found
+        journal.execute("PRAGMA user_version = 2")
+    assert "has format 2" in service("run", expect=2).stderr

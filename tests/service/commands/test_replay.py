@@ -1,0 +1,122 @@
+import csv
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.servers import running
+from tests.service.support import Service, random_walk, tillerd, write_csv
+from tests.venues.rehearsal import wait_for
+
+
+@pytest.fixture
+def prices(tmp_path):
+    return write_csv(tmp_path / "prices.csv", random_walk(500))
+
+
+def summary(file, words, out):
+    return json.loads(tillerd("replay", file, *words.split(), "--out", out, "--json").stdout)
+
+
+def decisions(out):
+    with (out / "decisions.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_buy_and_hold_matches_the_index(market_data, tmp_path):
+    words = "--strategy buy-and-hold --from 2017-07-03 --fill close --cost-bps 0 --no-kill-switches"
+    result = summary(market_data / "csi300_daily.csv", words, tmp_path)
+    assert (round(result["total_return"], 4), round(result["max_drawdown"], 4)) == (0.1405, 0.3246)
+    assert (result["bars"], result["orders"], result["halted"]) == (729, 1, None)
+
+
+def test_the_crash_of_2015_halts_and_stays_flat(market_data, tmp_path):
+    words = "--strategy buy-and-hold --from 2015-06-08 --max-drawdown 0.1"
+    result = summary(market_data / "csi300_daily.csv", words, tmp_path)
+    assert "drawdown" in result["halted"]
+    assert 0.1 <= result["max_drawdown"] < 0.102
+    assert {row["position"] for row in decisions(tmp_path) if row["time"] >= "2015-06-19"} == {"0"}
+
+
+def test_rrl_rolls_through_hang_seng_futures_and_pays_for_its_orders(market_data, tmp_path):
+    words = "--strategy rrl --instrument HSI --no-kill-switches"
+    result = summary(market_data / "hsi_futures_5min.csv", words, tmp_path)
+    assert len({row["model"] for row in decisions(tmp_path)}) == 26
+    assert result["costs"] >= 35 * result["orders"] > 0
+    assert "none differ" in tillerd("audit", tmp_path).stdout
+
+
+def test_a_trained_bundle_replays_and_owns_up_to_bars_that_it_has_seen(tmp_path, prices):
+    bundle, strategy = tmp_path / "model", ("--strategy", "lstm-ddpg")
+    dates = "--train-until", "2020-10-31", "--validate-until", "2021-01-31"
+    quick = "--set", "members=1", "--set", "max_updates=20"
+    trained = tillerd("train", prices, *strategy, *dates, *quick, "--out", bundle).stdout
+    assert "Trained on 2020-01-01 to 2020-10-31" in trained
+    assert "Validated to 2021-01-31" in trained
+    assert "already exists" in tillerd("train", prices, *strategy, "--out", bundle, expect=2).stderr
+    replay = "replay", prices, *strategy, "--model", bundle
+    seen = tillerd(*replay, "--from", "2021-01-31", "--out", tmp_path / "seen").stdout
+    assert "IN SAMPLE" in seen.splitlines()[0].upper()
+    bundle.write_bytes(bundle.read_bytes()[:-1] + b"?")
+    assert "damaged" in tillerd(*replay, "--out", tmp_path / "damaged", expect=2).stderr
+
+
+def test_an_earlier_run_is_replaced_only_when_asked_and_only_by_a_sound_one(tmp_path, prices):
+    replay = "replay", prices, "--out", tmp_path / "out", "--strategy"
+    tillerd(*replay, "momentum")
+    before = decisions(tmp_path / "out")
+    assert "already holds a run" in tillerd(*replay, "momentum", expect=2).stderr
+    assert "no strategy" in tillerd(*replay, "typo", "--overwrite", expect=2).stderr
+    assert decisions(tmp_path / "out") == before
+    tillerd(*replay, "buy-and-hold", "--overwrite")
+    assert {row["model"] for row in decisions(tmp_path / "out")} == {"buy-and-hold"}
+
+
+def test_an_interrupted_replay_goes_on_when_it_is_given_again(tmp_path, prices):
+    watcher = Service(tmp_path, "")
+    replay = "replay", prices, "--strategy", "momentum", "--out"
+    command = Path(sys.executable).with_name("tillerd"), *replay, watcher.state, "--speed", "5"
+    with running(*command, stderr=subprocess.DEVNULL, preexec_fn=_hear_ctrl_c) as process:
+        wait_for(lambda: watcher.count("decisions"))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    assert not (watcher.state / "summary.json").exists()
+    tillerd(*replay, watcher.state)
+    tillerd(*replay, tmp_path / "whole")
+    assert decisions(watcher.state) == decisions(tmp_path / "whole")
+
+
+def _hear_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--max-drawdown 20", "--max-drawdown: Input should be less than 1"),
+        ("--capital nan", "--capital"),
+        ("--from 3/4/2020", "Write it as 2017-07-03"),
+        ("--from 2030-01-01", "no bars between"),
+        ("--to 2020-01-05", "reads 21 bars"),
+        ("--instrument ES", "HSI"),
+        ("--set lags", "KEY=VALUE"),
+    ],
+)
+def test_a_mistake_gets_one_plain_message_and_does_not_take_the_folder(
+    tmp_path, prices, words, message
+):
+    replay = "replay", prices, "--strategy", "momentum", "--out", tmp_path / "out"
+    assert message in tillerd(*replay, *words.split(), expect=2).stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_demo_trains_and_replays_both_strategies(tmp_path):
+    shown = tillerd("demo", cwd=tmp_path).stdout
+    assert "IN SAMPLE" not in shown
+    for strategy in ("lstm-ddpg", "rrl"):
+        rows = decisions(tmp_path / "tillerd-demo" / strategy)
+        assert (rows[0]["time"], rows[-1]["time"]) == ("2014-01-02", "2018-12-31")
+        assert (tmp_path / "tillerd-demo" / strategy / "report.html").exists()
