@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint wheel venue faults bench docs
+.PHONY: demo test lint venue faults bench docs
 
 demo: .venv/.installed
 	$(BIN)/tillerd demo
@@ -23,6 +23,20 @@ venue: .venv/.installed
 # Seeded schedules of faults against the order path.
 faults: .venv/.installed
 	$(BIN)/python -m tests.faults
+
+# The peers get an environment of their own, since their pins clash with ours.
+bench: .venv/.installed .venv-peers/.installed
+	PEER_PYTHON=$(CURDIR)/.venv-peers/bin/python $(BIN)/python -m tests.benchmarks
+
+# The two references that are made from the code.
+docs: .venv/.installed
+	$(BIN)/python -m tests.docs.settings_reference > docs/settings.md
+	$(BIN)/python -m tests.service.monitoring.reference > docs/metrics.md
+
+.venv-peers/.installed: tests/benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -79,8 +79,7 @@ def _snapshot(database: Path, copy: Path) -> Path:
     with closing(source), closing(sqlite3.connect(copy)) as target:
         source.backup(target)
         (verdict,) = target.execute("PRAGMA quick_check(1)").fetchone()
-    # Broken pages are reported first. SQLite 3.40 sees NULLs in sound WITHOUT ROWID tables.
-    if not verdict.startswith(("ok", "NULL value")):
+    if verdict != "ok":
         raise UserError(f"{database} is damaged: {verdict}. Keep your earlier backups.")
     return copy
 

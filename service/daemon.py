@@ -14,7 +14,6 @@ from pydantic import TypeAdapter
 from adapters.ports import Venue
 from adapters.wall_clock import wall_ms
 from service.control import Command, Reply
-from service.errors import UserError
 from service.journal import commands
 from service.journal.database import create_or_open, lock_state, rehearsal_copy
 from service.journal.writer import Clock
@@ -86,8 +85,8 @@ class Daemon:
             await self.loop.trade(self._scheduler.request, on_decision)
             self._run.journal.commit()
             self._write_status()
-        except (sqlite3.Error, OSError) as error:
-            raise UserError(f"Cannot write to {self._settings.state_dir}: {error}.") from error
+        except sqlite3.OperationalError as error:
+            raise OSError(f"Cannot write to {self._settings.state_dir}: {error}.") from error
         finally:
             chores.cancel()
             await self._scheduler.stop()

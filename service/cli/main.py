@@ -65,6 +65,6 @@ def main(commands: typer.Typer = app) -> None:
     except (UserError, InputError, StrategyError) as error:
         typer.echo(f"tillerd: {error}", err=True)
         sys.exit(MISTAKE_EXIT_CODE)
-    except VenueError as error:
+    except (VenueError, OSError) as error:  # these may pass, so a supervisor should try again
         typer.echo(f"tillerd: {error}", err=True)
         sys.exit(1)

@@ -1,7 +1,8 @@
 -- Format 1. Times are UTC milliseconds, days count from 1970-01-01, and money and quantities are
--- decimal text. `book` is a row of `books`; NULL means the whole account.
+-- decimal text. `book` is a row of `books`; NULL means the whole account. Key columns come first,
+-- or SQLite 3.40's integrity check reports NULLs that are not there.
 
--- Facts of the run, as JSON: mode, venue, account, zone.
+-- Facts of the run, as JSON. It is bound to its mode, venue, account and fill.
 CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
 -- `terms` is a BookTerms as JSON.
@@ -52,6 +53,7 @@ CREATE TABLE orders (
 ) WITHOUT ROWID;
 
 CREATE TABLE fills (
+    order_id TEXT NOT NULL,   -- 'outside' for a change of position that no order of ours made
     id TEXT NOT NULL,
     time_ms INTEGER NOT NULL,
     quantity TEXT NOT NULL,
@@ -61,15 +63,14 @@ CREATE TABLE fills (
     fee_value TEXT NOT NULL,  -- this and slippage are in the instrument's currency
     slippage TEXT NOT NULL,
     book INTEGER NOT NULL,
-    order_id TEXT NOT NULL,   -- 'outside' for a change of position that no order of ours made
     PRIMARY KEY (order_id, id)
 ) WITHOUT ROWID;
 
 CREATE TABLE payments (
+    book INTEGER NOT NULL,
     id TEXT NOT NULL,
     time_ms INTEGER NOT NULL,
     amount TEXT NOT NULL,
-    book INTEGER NOT NULL,
     PRIMARY KEY (book, id)
 ) WITHOUT ROWID;
 

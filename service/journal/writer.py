@@ -157,7 +157,7 @@ class Page:
         self._orders[record.order.id] = record
 
     def add_fill(self, fill: Fill, slippage: Decimal, order_id: str) -> None:
-        self._fills.append((*fill, slippage, self.book_id, order_id))
+        self._fills.append((order_id, *fill, slippage, self.book_id))
 
     def add_payment(self, payment: Payment) -> None:
         self._payments.append(payment)
@@ -188,7 +188,7 @@ class Page:
         _put(connection, "decisions", decisions)
         _put(connection, "orders", orders)
         _put(connection, "fills", self._fills)
-        _put(connection, "payments", [(*payment, book) for payment in self._payments])
+        _put(connection, "payments", [(book, *payment) for payment in self._payments])
         states = {
             key: _adapter(type(state)).dump_json(state).decode()
             for key, state in self._states.items()
