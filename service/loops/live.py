@@ -151,9 +151,11 @@ class LiveLoop:
                 return
 
     def _may_act(self) -> bool:
-        """Getting out waits neither for a price to be borne out, nor for the list of orders."""
-        getting_out = self._trader.switches.effect is Effect.FLATTEN or self._trader.must_roll
-        return getting_out or (self._marker.trusted and self._orphans_cleared)
+        """Flattening waits for nothing, and a roll not for the price of an expired contract."""
+        trader, marker = self._trader, self._marker
+        if trader.switches.effect is Effect.FLATTEN or (trader.must_roll and marker.alarmed):
+            return True
+        return marker.trusted and self._orphans_cleared
 
     def _has_work(self, price: Decimal) -> bool:
         return self._trader.wants_to_trade(price) or bool(self._trader.execution.in_flight())

@@ -49,9 +49,10 @@ class Protection:
         ]
         if await execution.refresh(doubted):
             self._checked_at_number = number
-        stop_price = self._stop_price()
-        if stop_price and self._switches.effect is Effect.FLATTEN and self._can_do_no_better():
+        flattening = self._switches.effect is Effect.FLATTEN and self._ledger.position
+        if flattening and self._can_do_no_better():
             return
+        stop_price = self._stop_price()
         fitting = self._fitting(stop_price) if stop_price else []
         if stop_price and not await self._cover(fitting, stop_price, decision_ms):
             if self._switches.effect < Effect.FLATTEN:
