@@ -12,21 +12,22 @@ from service.settings import Settings
 INTRODUCTION = """\
 # Settings
 
-`tillerd init` writes a configuration to start from. A setting comes from the first of these that has it:
+`tillerd init` writes a configuration to start from. A setting comes from the first of these that
+has it:
 
 1. a variable, with two underscores after the table: `TILLERD_RISK__MAX_DRAWDOWN=0.1`;
 2. a file of that same name in the folder `TILLERD_SECRETS_DIR`, or among systemd's credentials;
 3. the TOML file: `--config`, else `TILLERD_CONFIG`, else `tillerd.toml`.
 
-An unknown key or `TILLERD_*` variable is an error. A secret is refused in the TOML file. Books are set in
-the file alone, and relative paths count from it. It may hold up to 1 MiB and 1,000 books.
+An unknown key or `TILLERD_*` variable is an error. A secret is refused in the TOML file. Books are
+set in the file alone, and relative paths count from it. It may hold up to 1 MiB and 1,000 books.
 
-A journal is bound to its mode, venue and account, and each book to its instrument, interval, strategy and
-capital. To change one of those, flatten, then use a new `state_dir` or a new book name. All else may change
-between starts.
+A journal is bound to its mode, venue and account, and each book to its instrument, interval,
+strategy and capital. To change one of those, flatten, then use a new `state_dir` or a new book
+name. All else may change between starts.
 
-A book's `read` table takes the [reading options](data.md#when-a-file-is-ambiguous), and its `options` table
-those of its [strategy](strategies.md). `make docs` writes this page from the code.
+A book's `read` table takes the [reading options](data.md#when-a-file-is-ambiguous), and its
+`options` table those of its [strategy](strategies.md). `make docs` writes this page from the code.
 """
 BOUNDS = {"gt": "over {}", "ge": "from {}", "lt": "under {}", "le": "up to {}"}
 
