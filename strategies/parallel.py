@@ -2,10 +2,12 @@
 
 import multiprocessing
 import os
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from joblib.externals.loky import get_reusable_executor
@@ -17,6 +19,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _this_thread = threading.local()
+_CONNECT_TIMEOUT_S = 5
 
 
 def fan_out(
@@ -84,8 +87,9 @@ def _on_ray(
         raise StrategyError("A cluster needs Ray: pip install 'tillerd[ray]'.") from None
     if not ray.is_initialized():
         try:
+            _knock(address)
             ray.init(address=address, log_to_driver=False, logging_level="error")
-        except (ConnectionError, ValueError) as error:
+        except (OSError, ValueError) as error:
             raise StrategyError(f"No Ray cluster answers at {address}: {error}") from error
     # Tasks rather than Ray's joblib pool of actors: Ray runs a task again if its worker is lost.
     task = ray.remote(num_cpus=1)(_run)
@@ -100,3 +104,10 @@ def _on_ray(
     finally:
         for abandoned in running:
             ray.cancel(abandoned, force=True)
+
+
+def _knock(address: str) -> None:
+    """Fail at once on a closed port, where Ray would go on trying for minutes."""
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if parts.port:
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_TIMEOUT_S).close()

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import socket
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -60,3 +61,10 @@ list(fan_out(lambda _: (os.write(1, b"working\\n"), time.sleep(600)), [1, 2], wo
     assert parent.stdout.readline() == parent.stdout.readline() == b"working\n"
     parent.kill()
     parent.communicate(timeout=60)  # The pipe closes only once the workers, too, are gone.
+
+
+def test_a_cluster_that_is_not_there_is_refused():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(StrategyError, match="No Ray cluster answers"):
+            list(fan_out(abs, [1], ray_address=f"127.0.0.1:{closed.getsockname()[1]}"))
