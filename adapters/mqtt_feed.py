@@ -199,9 +199,9 @@ class MqttFeed:
                 self._take_quote(message)
         except ValidationError as error:
             fault = error.errors()[0]
-            self._refuse(message, f"{fault['msg']}, at {fault['loc']!r:.100}")
+            self._refuse(message.topic.value, f"{fault['msg']}, at {fault['loc']!r:.100}")
         except (InputError, sqlite3.Error) as error:
-            self._refuse(message, str(error))
+            self._refuse(message.topic.value, str(error))
 
     def _take_bars(self, bars: list[Bar]) -> None:
         if any(later.time_ms <= earlier.time_ms for earlier, later in pairwise(bars)):
@@ -213,11 +213,19 @@ class MqttFeed:
         newest_ms, now_ms = fresh[-1].time_ms, self._clock()
         if newest_ms > now_ms or self._close_ms(newest_ms) > now_ms + tolerance_ms:
             raise InputError("the bar has not closed yet; `time_ms` is when it opened, in UTC")
+        fresh = [bar for bar in fresh if self._in_hours(bar)]
         for earlier, later in pairwise([self._last, *fresh] if self._last else fresh):
             if later.time_ms < self._close_ms(earlier.time_ms):
                 raise InputError(f"the bar of {later.time_ms} opens before the last one closed")
         self._store.add(self._series, fresh)
         self._announce()
+
+    def _in_hours(self, bar: Bar) -> bool:
+        """A gateway may send all it has, such as the night's bars to a book that trades by day."""
+        if self._hours.bars_due(bar.time_ms, bar.time_ms + self._interval_ms, self._interval_ms):
+            return True
+        self._refuse(self._bar_topic, f"the bar of {bar.time_ms} lies outside the trading hours")
+        return False
 
     def _announce(self) -> None:
         self._last = self._store.last(self._series)
@@ -233,10 +241,10 @@ class MqttFeed:
         if len(self._quotes) > _MAX_CONTRACTS:
             del self._quotes[next(iter(self._quotes))]
 
-    def _refuse(self, message: aiomqtt.Message, cause: str) -> None:
+    def _refuse(self, name: str, cause: str) -> None:
         if time.monotonic() >= self._quiet_until_s:
             self._quiet_until_s = time.monotonic() + _WARNING_SPACING_S
-            log.warning("Dropped a message on %.200r: %s.", message.topic.value, cause)
+            log.warning("Dropped what came on %.200r: %s.", name, cause)
 
     def _close_ms(self, open_ms: int) -> int:
         return self._hours.bar_close_ms(open_ms, self._interval_ms)

@@ -110,5 +110,5 @@ def _explained(failure: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise UserError(f"{failure}: {error.strerror}.") from error
-    except (BadZipFile, zlib.error, sqlite3.DatabaseError) as error:
+    except (BadZipFile, zlib.error, EOFError, RuntimeError, sqlite3.DatabaseError) as error:
         raise UserError(f"{failure}: {error}.") from error

@@ -6,6 +6,7 @@ import pytest
 
 from adapters.bars import Bar, Bars
 from adapters.errors import InputError, VenueError
+from adapters.futures.contracts import load_instrument
 from adapters.market import Instrument, Quote
 from adapters.mqtt import MqttBroker
 from adapters.mqtt_feed import MqttVenue
@@ -106,6 +107,22 @@ async def test_a_retained_array_is_the_first_history(venue, broker):
     async with venue() as opened, asyncio.timeout(PATIENCE_S):
         history = await opened.feed(Instrument("IF"), HOUR_MS).history(0)
     assert history.close.tolist() == [10, 11]
+
+
+async def test_bars_outside_the_trading_hours_are_left_out(venue, broker):
+    ten_in_the_morning_ms = 1_704_160_800_000  # in Hong Kong, on 2024-01-02
+    morning, night = (bar(0, time_ms=ten_in_the_morning_ms + h * HOUR_MS) for h in (0, 10))
+    async with venue() as opened:
+        feed = opened.feed(load_instrument("HSI"), HOUR_MS)
+        stream = asyncio.ensure_future(anext(feed.stream(0)))
+        await eventually(lambda: feed.connections)
+        await broker.publish(
+            "t/bars/HSI/1h", bar(0, time_ms=10**11 + 1), bar(0, time_ms=10**13 - 1)
+        )
+        await broker.publish("t/bars/HSI/1h", [morning, night])
+        async with asyncio.timeout(PATIENCE_S):
+            assert [each.time_ms for each in await stream] == [morning["time_ms"]]
+        assert opened.reconnects == 0
 
 
 async def test_a_seed_gives_history_less_its_forming_bar(venue):
