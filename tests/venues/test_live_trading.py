@@ -124,6 +124,8 @@ def test_a_dead_hosts_stop_fires_and_the_restart_books_it_and_halts(tmp_path):
             daemon.stop()
     assert fake.engine.position(fake.symbol) == 0
     assert daemon.disagreements() == {}
+    fake.engine.trade_manually(fake.symbol, 1)  # and the comparison can fail
+    assert len(daemon.disagreements()) == 2
 
 
 def test_no_fault_doubles_an_order_or_puts_a_secret_in_any_output(tmp_path):
