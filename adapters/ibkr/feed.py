@@ -6,6 +6,7 @@ Here an intraday bar counts from its period's open.
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby, takewhile
 from math import gcd
 from typing import NamedTuple
@@ -26,6 +27,7 @@ _FIRST_LOOK_MS = 1_000  # after a bar's close
 _GRACE_MS = 5_000  # for the last bar of a period
 _QUIET_MS = 30_000  # for a bar after which nothing has traded
 _LONGEST_RETRY_MS = 120_000
+_ROLL_LOOK_BACK_MS = 4 * DAY_MS  # past a weekend and a closure that the calendar does not know
 _KEPT_MS = 760 * DAY_MS  # IB forgets a contract two years after it expires
 
 log = structlog.get_logger()
@@ -149,13 +151,14 @@ class IbFeed:
         old_symbol = self._instrument.symbol_on(eve)
         if old_symbol == symbol:
             return 1.0
-        span = self._size_ms, periods[0].open_ms, periods[-1].close_ms
-        try:
-            old = await self._history.bars(old_symbol, *span)
-        except NoSuchContractError:
-            return 1.0  # the history begins here
+        span = self._size_ms, periods[-1].close_ms - _ROLL_LOOK_BACK_MS, periods[-1].close_ms
+        old = None
+        with suppress(NoSuchContractError):
+            old = within_hours(await self._history.bars(old_symbol, *span), self._hours)
+        if not old:  # the history begins here
+            return 1.0
         new = await self._history.bars(symbol, *span)
-        closes = new.close[new.time_ms <= old.time_ms.max(initial=0)]
+        closes = new.close[new.time_ms <= old.time_ms[-1]]
         if not len(closes):
             raise VenueError(f"IB has no prices to measure the roll from {old_symbol} to {symbol}.")
         return float(old.close[-1] / closes[-1])

@@ -7,7 +7,13 @@ import pytest
 
 from adapters.errors import InputError, VenueError
 from adapters.hours import DAY_MS, MINUTE_MS
-from tests.venues.ibkr_market import ALL_PERIODS, APRIL_PREMIUM, eventually, hong_kong_ms
+from tests.venues.ibkr_market import (
+    ALL_PERIODS,
+    APRIL_PREMIUM,
+    eventually,
+    hang_seng_is_open,
+    hong_kong_ms,
+)
 
 HOUR_MS = 60 * MINUTE_MS
 
@@ -90,6 +96,20 @@ async def test_history_begins_where_ib_still_knows_the_contracts(market):
 
     assert bars.time_ms.tolist() == [hong_kong_ms(f"2027-03-{day}") for day in (18, 19, 22)]
     assert np.all(bars.roll_ratio == 1)
+
+
+@pytest.mark.parametrize(("dark_from", "has_ratio"), [("2027-03-24", True), ("2027-03-01", False)])
+async def test_a_roll_is_measured_on_the_last_day_that_has_bars(market, dark_from, has_ratio):
+    market.replay_prices()
+    market.clock.set("2027-03-25 11:00")
+    dark = range(hong_kong_ms(dark_from), hong_kong_ms("2027-03-25"))
+    market.gateway.data.is_open = lambda ms: ms not in dark and hang_seng_is_open(ms)
+    feed = await open_feed(market, HOUR_MS)
+
+    *_, roll = await feed.history(hong_kong_ms("2027-03-23"))
+
+    old_close = true_bar(market, "MHI2703", "2027-03-23 16:15", "2027-03-23 16:30")[3]
+    assert roll.roll_ratio == (old_close / (old_close + APRIL_PREMIUM) if has_ratio else 1)
 
 
 async def test_a_burst_of_requests_stays_within_the_pacing_limits(market):

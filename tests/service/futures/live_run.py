@@ -62,7 +62,9 @@ class LiveRun:
         trader, engine = self.daemon.loop.run.books[0].trader, self.market.engine
         symbol, held = trader.ledger.symbol, trader.ledger.position
         stops = [(order.symbol, -order.quantity) for order in engine.open_orders()]
-        wants_more = trader.state.due or trader.must_roll
+        wants_more = trader.must_roll or (
+            trader.state.due and "drawdown" not in trader.switches.in_force
+        )
         return (
             not (self.book.market_open and wants_more)
             and not trader.execution.unsettled()

@@ -89,3 +89,23 @@ async def test_a_daily_book_decides_at_the_close_and_trades_at_the_next_open(tmp
     ]
     assert hours == [0, 24, 24]
     assert [t.symbol for t in market.engine.trades] == ["MHI2703", "MHI2703", "MHI2704"]
+
+
+async def test_a_stop_that_fires_in_a_night_that_the_book_sits_out_halts_it(tmp_path):
+    async with hong_kong("2027-03-23 10:00") as market:
+        market.replay_prices()
+        engine, book = market.engine, {"strategy": "buy-and-hold", "periods": None}
+        async with running(market, live_settings(market, tmp_path, **book)) as run:
+            await run.reach("03-23 11:15:06", "03-23 09:15")
+            await run.reach("03-23 16:30:06", "03-23 15:00")
+            market.clock.set("2027-03-23 22:00")
+            engine.set_price("MHI2703", 19_000)
+            await run.reach("03-24 09:15:01")
+            await run.reach("03-24 11:15:06", "03-24 09:15")
+
+            assert run.equity_gap() == 0
+            assert "drawdown" in {subject for _, subject, _ in alarms(run)}
+            assert "unexplained-position" not in {subject for _, subject, _ in alarms(run)}
+
+    assert engine.position("MHI2703") == 0
+    assert engine.orders[engine.trades[-1].order_id].origin == "stop"
