@@ -13,7 +13,7 @@ from adapters.files.options import ReadOptions
 from service.cli import options
 from service.cli.demo import write_sample_prices
 from service.cli.file_options import with_file_options
-from service.cli.progress import progress_bar
+from service.cli.workbench import open_workbench
 from service.errors import UserError
 
 if TYPE_CHECKING:
@@ -188,9 +188,9 @@ def _conduct(
     as_json: bool,
 ) -> None:
     from service.research.studies.publishing import JSON_FILE, PAGE_FILE, print_study, publish
-    from service.research.studies.workbench import Workbench
 
-    study = publish(run_study, Workbench(out, progress_bar, workers, ray_address), overwrite)
+    with open_workbench(out, workers, ray_address) as workbench:
+        study = publish(run_study, workbench, overwrite)
     if as_json:
         typer.echo((out / JSON_FILE).read_text(encoding="utf-8"), nl=False)
     else:

@@ -9,8 +9,8 @@ import typer
 from adapters.files.options import ReadOptions
 from service.cli import options
 from service.cli.file_options import with_file_options
-from service.cli.progress import progress_bar
 from service.cli.study import RayAddress, Workers
+from service.cli.workbench import open_workbench
 
 MAX_TRIALS, MAX_FOLDS = 10_000, 100
 
@@ -92,7 +92,6 @@ def sweep(
     Example: tillerd sweep prices.csv --strategy momentum --range window_bars=10..200:log
     """
     from service.configuration import settings_from_options
-    from service.research.studies.workbench import Workbench
     from service.research.sweeps.plan import Plan
     from service.research.sweeps.result import print_result
     from service.research.sweeps.sweep import JSON_FILE, TRIALS_FILE, run_sweep
@@ -124,10 +123,8 @@ def sweep(
     )
     plan = Plan.of(settings, ranges or (), folds, first_day, seed)
     folder = out or Path("sweeps", f"{file.stem}-{strategy}")
-    workbench = Workbench(folder, progress_bar, workers, ray_address=ray_address)
-    result = run_sweep(
-        plan, trials, seeds, workbench, lambda line: typer.echo(line, err=True), overwrite=overwrite
-    )
+    with open_workbench(folder, workers, ray_address) as workbench:
+        result = run_sweep(plan, trials, seeds, workbench, typer.echo, overwrite=overwrite)
     if as_json:
         typer.echo((folder / JSON_FILE).read_text(encoding="utf-8"), nl=False)
     else:

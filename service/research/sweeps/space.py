@@ -17,8 +17,12 @@ Space = dict[str, Range]
 # Few settings each, since every one that is searched is one more way to fit noise.
 USUAL_RANGES = {
     "momentum": ["window_bars=5..250:log"],
-    "rrl": ["lags=4..128:log", "weight_decay=0.3..30.0:log", "objective=sharpe,sortino"],
-    "lstm-ddpg": ["window_bars=10..60:log", "actor_learning_rate=1e-4..2e-3:log", "epochs=2..8"],
+    "rrl": ["lags=4..128:log", "cost_multiple=1.0..8.0:log", "objective=sharpe,sortino"],
+    "lstm-ddpg": [
+        "window_bars=10..60:log",
+        "actor_learning_rate=1e-4..2e-3:log",
+        "horizon_bars=1.0..10.0:log",
+    ],
 }
 _FORMS = "lags=4..64, learning_rate=0.001..0.1:log or objective=sharpe,sortino"
 _DIGITS = 3
