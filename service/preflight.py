@@ -51,13 +51,15 @@ async def prepare(
     account = await venue.account_id() if settings.mode == "live" else "paper"
     run = Run(run_plan(settings, store, account), Journal(connection, clock, simulated=False))
     findings = [f"Connected to {settings.venue.name}, as account {account}.", _skew(venue)]
+    newcomers = [seat for seat in seats if seat.plan.name not in run.earlier_books]
     for seat in seats:
         plan = seat.plan
         book = run.add_book(
             plan, plan.capital or plan.default_capital(seat.price or ZERO), seat.broker
         )
         if plan.name not in run.earlier_books:
-            _check_first_start(book, seat, settings)
+            _check_first_start(book, seat)
+            _check_funds(seat, newcomers if plan.instrument.spot_asset else seats)
             book.trader.ledger.paid_until_ms -= venue.clock_skew_ms  # on the venue's clock
         _check_liquidation(seat, settings)
         findings += describe(book)
@@ -110,7 +112,7 @@ async def _price(feed: BarFeed, plan: BookPlan, symbol: str, clock: Clock) -> De
         return to_decimal(bars.close[-1]) if len(bars) else None
 
 
-def _check_first_start(book: Book, seat: Seat, settings: Settings) -> None:
+def _check_first_start(book: Book, seat: Seat) -> None:
     """Only a new book is refused for its size. One that has traded must go on being guarded."""
     trader, plan, price = book.trader, seat.plan, seat.price
     if price is None:
@@ -123,14 +125,6 @@ def _check_first_start(book: Book, seat: Seat, settings: Settings) -> None:
             f"Book {plan.name!r}: a capital of {capital:,f} does not reach the smallest order in "
             f"{plan.instrument.name} at {price:f}. Raise `capital`."
         )
-    if seat.account:
-        total = sum((book.capital or ZERO for book in settings.books), ZERO)
-        needed = capital if plan.instrument.spot_asset else total
-        if seat.account.equity < _FUNDED_SHARE * needed:
-            raise UserError(
-                f"The account holds {seat.account.equity:,.2f} {plan.instrument.currency}, less "
-                f"than the stated capital of {needed:,f}. Lower `capital`, or make a deposit."
-            )
     if seat.held:
         if not (seat.settings.adopt_position or sizer.is_dust(seat.held, price)):
             raise UserError(
@@ -138,6 +132,21 @@ def _check_first_start(book: Book, seat: Seat, settings: Settings) -> None:
                 f"set `adopt_position = true` to let book {plan.name!r} trade it as its own."
             )
         trader.reconciler.adopt(seat.held, price)
+
+
+def _check_funds(seat: Seat, sharers: list[Seat]) -> None:
+    """The account must hold the capital of all the books that draw on it."""
+    if seat.account is None:
+        return
+    needed, funds = sum((each.plan.capital or ZERO for each in sharers), ZERO), seat.account.equity
+    for other in sharers:  # on spot, the venue's figure has the cash and one book's coins
+        if other is not seat and other.plan.instrument.spot_asset:
+            funds += other.held * (other.price or ZERO)
+    if funds < _FUNDED_SHARE * needed:
+        raise UserError(
+            f"The account holds {funds:,.2f} {seat.plan.instrument.currency}, less than the "
+            f"stated capital of {needed:,f}. Lower `capital`, or make a deposit."
+        )
 
 
 def _check_liquidation(seat: Seat, settings: Settings) -> None:

@@ -2,6 +2,10 @@ from asyncio import sleep
 
 import pytest
 
+from service.errors import UserError
+from tests.faults.rig import Rig
+from tests.faults.virtual_time import simulate
+from tests.faults.world import KINDS
 from tests.service.trading.scenes import NO_DAILY_LIMIT, scene
 
 
@@ -52,3 +56,16 @@ async def test_cash_that_a_spot_book_has_spent_is_not_missed_by_a_margined_one(r
     await sleep(30)
     await rig.aim(1, then_s=40)
     assert rig.exposure == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_books_whose_capitals_add_up_to_more_than_the_account_are_refused(kind):
+    async def start():
+        rig = Rig(kind, kind)
+        rig.deposit(-5000)
+        rig.start()
+        await sleep(3)
+        rig.raise_faults()
+
+    with pytest.raises(UserError, match=r"holds 15,000\.00 USD, less than .* capital of 20,000"):
+        simulate(start())
