@@ -55,6 +55,14 @@ class Judge:
         elif event.kind is EventKind.FAULT:
             self.require(event.subject == "OperationalError", "exception", event.detail)
 
+    def process_started(self, run):
+        """Every halt that was announced is still on."""
+        found = [(self, run.portfolio.switches)]
+        found += [(self.books[book.plan.name], book.trader.switches) for book in run.books]
+        for subject, switches in found:
+            self.require(subject.switches <= set(switches.own), "latch forgotten", subject.switches)
+            subject.switches = HALTS & set(switches.own)
+
     def process_died(self):
         """Only a disk that failed excuses forgetting a latch, or an order."""
         for subject in (self, *self.books.values()):

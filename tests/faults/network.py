@@ -46,6 +46,11 @@ class Weather:
     next: dict = field(default_factory=lambda: defaultdict(deque))  # scripted faults, by request
     seen: Counter = field(default_factory=Counter)
 
+    def hear(self, event):
+        """A process that is prone to die often does so just after a switch has come on."""
+        if event.kind == "switch-on" and self.random.random() < 10 * self.crash_rate:
+            self.next["position"].append("crash")
+
     def draw(self, request):
         if fault := self._choose(request):
             self.seen[fault] += 1

@@ -112,7 +112,8 @@ class Rig:
             return
         for book in run.books:
             book.keeper.policy = VolumePolicy()
-        run.journal.listeners += [self.judge.hear, self.events.append]
+        self.judge.process_started(run)
+        run.journal.listeners += [self.judge.hear, self.events.append, self.weather.hear]
         self.run, self.loops = run, MarketLoops(run, feeds, self.venue)
         self.starts += 1
         await self.loops.trade(None, lambda _book, _latency_s: None)

@@ -131,6 +131,7 @@ class Storm:
         weather.bad_tick_rate = rig.engine.fill_delay_ms = rig.engine.report_delay_ms = 0
         weather.position_lag_ms = weather.order_lag_ms = 0
         weather.down.clear()
+        weather.next.clear()
         rig.disk.free()
         for listing in rig.world.listings:
             rig.world.set_feed(listing, "flowing")
