@@ -42,7 +42,7 @@ class VenueSettings(Section):
     """For ibkr: the gateway's address."""
     port: int = Field(4002, ge=1, le=65535)
     """For ibkr: the gateway's port."""
-    client_id: int = Field(17, ge=0)
+    client_id: int = Field(17, ge=1)
     """For ibkr: keep it fixed, since only the client that placed an order may cancel it."""
     account: str = ""
     """For ibkr: the account, where the login has several."""

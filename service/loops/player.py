@@ -1,4 +1,4 @@
-"""Plays one book's bars to its trader as the prices would have come: open, extremes, close."""
+"""Plays one book's bars to its trader as the prices would have come: open, worst, close."""
 
 import math
 from collections.abc import Iterator
@@ -111,16 +111,12 @@ class Player:
         book, trader, bar = self.book, self._trader, self._bar
         price = to_decimal(bar.close)
         if held := trader.ledger.position:
-            # Bars do not say which extreme came first. Testing the adverse one first never lets
-            # a gain that may have come later raise the peak that it is measured from.
-            adverse, favourable = (bar.low, bar.high) if held > 0 else (bar.high, bar.low)
-            equity, losses = trader.ledger.equity, trader.losses
-            for point in (to_decimal(adverse), to_decimal(favourable), price):
-                if (value := equity(point)) <= losses.floor:
-                    await self._halt_on_way_to(point)
-                    trader.mark(point)
-                elif value > losses.marks.peak:
-                    trader.mark(point)
+            # The favourable extreme raises no peak: a bar does not say whether it came first, and
+            # one false print in a file would let the switch sell at a price that never was.
+            worst = to_decimal(bar.low if held > 0 else bar.high)
+            if trader.ledger.equity(worst) <= trader.losses.floor:
+                await self._halt_on_way_to(worst)
+                trader.mark(worst)
         trader.mark(price)
         book.observe(bar)
         if bar.funding_rate:

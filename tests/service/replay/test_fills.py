@@ -116,7 +116,7 @@ def test_cash_position_and_costs_add_up_for_any_sequence_of_fills(targets, seed,
     [
         ("momentum", "default", {}),
         ("rrl", "paper", {}),
-        ("lstm-ddpg", "default", {"members": 1, "max_updates": 20}),
+        ("lstm-ddpg", "paper", {"max_updates": 20}),
     ],
 )
 def test_changing_later_bars_changes_no_earlier_decision(name, preset, options, fill):

@@ -20,7 +20,7 @@ DRAWDOWN_ONLY = {"max_drawdown": 0.1, "max_daily_loss": 1}
         (1, (100, 100, 85, 100), 90),  # a dip that the close hides
         (-1, (100, 115, 100, 100), 110),
         (1, (80, 100, 80, 100), 80),  # a gap past the trigger
-        (1, (100, 120, 100, 101), 108),  # a fall from a peak within the bar
+        (1, (100, 500, 85, 100), 90),  # a false high is no peak to sell from
     ],
 )
 def test_the_drawdown_switch_fills_where_it_fires_and_stays_flat(target, bar, exit_price):

@@ -1,0 +1,18 @@
+"""Runs every benchmark that takes minutes and not hours, one after another."""
+
+import subprocess
+import sys
+
+NAMES = (
+    "replay_peers",
+    "ddpg_update",
+    "rrl_gradient",
+    "footprint",
+    "file_loading",
+    "order_latency",
+    "many_books",
+)
+
+for name in NAMES:
+    print(f"\n== {name}", flush=True)
+    subprocess.run([sys.executable, "-m", f"tests.benchmarks.{name}"], check=True)
