@@ -55,15 +55,13 @@ def decimal_mark(
     if not doubts:
         return proven_mark(others) or "."
     row, column = min(doubts, key=lambda doubt: doubt[0])
-    mark, other = (".", ",") if "." in column[row] else (",", ".")
-    if any(map(_crosses_a_thousand, prices)):
-        return other
-    if proven := proven_mark(others):
-        return proven
+    mark = "." if "." in column[row] else ","
+    if shown := _mark_by_size(prices) or proven_mark(others):
+        return shown
     if mark == "." and separator in (",", ""):
         return mark
-    if any(map(_crosses_a_thousand, others)):
-        return other
+    if shown := _mark_by_size(others):
+        return shown
     if (mark == "." or separator == ";") and any(
         each.str.contains(r"^\d{4,7}$").any() for each in others
     ):
@@ -78,9 +76,13 @@ def _doubtful(column: pl.Series) -> pl.Series:
     return column.str.contains(_DOUBTFUL)
 
 
-def _crosses_a_thousand(column: pl.Series) -> bool:
-    """Beside 998, a 1,002 is no small fraction."""
-    return column.str.contains(r"^\d{3}$").any() and column.str.contains(r"^\d[.,]\d{3}$").any()
+def _mark_by_size(columns: list[pl.Series]) -> str | None:
+    """Beside 998, a 1,002 is no small fraction, so the decimal mark is the other one."""
+    for column in (each for each in columns if each.str.contains(r"^\d{3}$").any()):
+        for group, mark in ((".", ","), (",", ".")):
+            if column.str.contains(rf"^\d[{group}]\d{{3}}$").any():
+                return mark
+    return None
 
 
 def read_numbers(cells: pl.Series, mark: str) -> pl.Series:

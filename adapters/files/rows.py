@@ -99,6 +99,8 @@ class _Reading:
             return MARKS[self.options.decimal]
         prices = [text for role, text in texts.items() if role in PRICES]
         others = [text for role, text in texts.items() if role not in PRICES]
+        if prices and not any(each.str.contains("[.,]").any() for each in prices):
+            prices, others = others, []  # whole prices tell nothing, so the volume is in question
         used = [column.position for column in self.roles.values()]
         unused = [each for each in self.layout.columns if each.position not in used]
         others += [tidy(pl.Series(each.sample, dtype=pl.String)) for each in unused]

@@ -40,6 +40,17 @@ def test_a_mark_that_could_be_either_needs_stating(read, refusal, mark, point, c
     assert read(text, decimal="comma").bars.close[0] == comma
 
 
+def test_beside_whole_prices_a_volumes_mark_needs_stating(read, refusal):
+    text = "date;close;volume\n2024-01-02;493;12.991\n2024-01-03;485;17.034\n"
+    assert "--decimal" in refusal(text)
+    assert read(text, decimal="comma").bars.volume.tolist() == [12991, 17034]
+
+
+def test_the_volumes_thousands_mark_tells_the_prices_decimal_mark(read):
+    bars = read("date;close;volume\n2024-01-02;3,498;968\n2024-01-03;3,511;1.034\n").bars
+    assert (bars.close.tolist(), bars.volume.tolist()) == ([3.498, 3.511], [968, 1034])
+
+
 def test_a_number_in_the_other_convention_is_refused(refusal):
     assert "line 4: the close is not a number" in refusal(column("10.5", "10.75", "10,5"))
 
