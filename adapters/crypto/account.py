@@ -51,6 +51,12 @@ class SharedAccount:
         ours = (order for order in found if order.symbol == market["id"] and order.id)
         return [order._replace(symbol=market["symbol"]) for order in ours]
 
+    async def lists_as_resting(self, market: Market, stop: Order) -> bool:
+        """Spare many books a look-up each, where the exchange would take seconds over them."""
+        if not (self._is_crowded and self._dialect.limits_lookups_by_second):
+            return False
+        return any(x.id == stop.id and x.stop_price for x in await self.open_orders(market))
+
     async def payments(self, market: Market, since_ms: int) -> Sequence[Payment]:
         since_ms = max(since_ms, self._client.clock.now_ms() - _FUNDING_KEPT_MS)
         self._wanted_from_ms = min(self._wanted_from_ms, since_ms)

@@ -31,6 +31,7 @@ class CcxtBroker:
         self._client, self._dialect, self._account = client, dialect, account
         self._market, self._quote = market, quote
         self._liquidation_move = isolated_leverage and _liquidation_move(isolated_leverage)
+        self._cancelled_id = ""
         self.holds_stops: bool = market["swap"]
         # Our stamps never lead the exchange's clock, so one window on it refuses the request.
         # The second is for an order that it took at the last moment to show up.
@@ -55,6 +56,9 @@ class CcxtBroker:
         return OrderReport(done=False, filled=ZERO)
 
     async def lookup(self, order: Order) -> OrderReport | None:
+        may_rest = order.stop_price and order.id != self._cancelled_id
+        if may_rest and await self._account.lists_as_resting(self._market, order):
+            return OrderReport(done=False, filled=ZERO)
         priority = Priority.ROUTINE if order.stop_price else Priority.URGENT
         return await self._client.call("find the order", lambda: self._report(order), priority)
 
@@ -62,6 +66,7 @@ class CcxtBroker:
         def cancel() -> Awaitable[None]:
             return self._dialect.unless_gone(self._dialect.cancel(self._market, order))
 
+        self._cancelled_id = order.id
         await self._client.call("cancel the order", cancel, Priority.URGENT)
 
     async def open_orders(self, symbol: str) -> Sequence[Order]:

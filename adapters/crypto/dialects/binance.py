@@ -31,6 +31,7 @@ class _Binance(TradingDialect):
         "-4024", "-4061", "-4131", "-4140", "-4164",
     )  # fmt: skip
     no_such_order = frozenset({"-2011", "-2013"})
+    limits_lookups_by_second = False
     market_type: ClassVar[str]
 
     def __init__(self, exchange: Any, clock: VenueClock, config: CcxtConfig) -> None:

@@ -179,6 +179,7 @@ def _trade(row: Json, market: Market) -> Trade:
 
 
 def _order(row: Json) -> Order:
-    price, trigger = positive(row["price"]), positive(row["triggerPrice"])
+    price = positive(row["price"])
+    trigger = positive(row["triggerPrice"]) if row["orderStatus"] == "Untriggered" else None
     terms = signed(row["side"], row["qty"]), trigger or price or ZERO, price, row["reduceOnly"]
     return Order(row["orderLinkId"], row["symbol"], int(row["createdTime"]), *terms, trigger)

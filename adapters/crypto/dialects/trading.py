@@ -53,6 +53,7 @@ class TradingDialect(PublicDialect, ABC):
     no_such_order: ClassVar[Collection[str]]
     # From this many markets on, one request for all open orders costs less than one for each.
     open_orders_together: ClassVar[int] = 2
+    limits_lookups_by_second: ClassVar[bool] = True
 
     @abstractmethod
     async def check_account(self) -> str | None:

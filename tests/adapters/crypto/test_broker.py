@@ -210,3 +210,20 @@ async def test_a_hundred_books_are_marked_and_reconciled_with_a_few_requests(exc
             held = await asyncio.gather(*(cycle(*book) for book in books))
     assert [number for number, size in enumerate(held) if size] == [7]
     assert len(fake.front.calls) < 15
+
+
+@pytest.mark.parametrize("exchange", ["bybit", "okx"])
+async def test_many_resting_stops_are_seen_in_one_list_and_a_fired_one_by_itself(exchange):
+    markets = [crypto_market(exchange, "perpetual", f"C{number}") for number in range(8)]
+    async with ccxt_harness(exchange, markets=markets) as h:
+        stops = {}
+        for market in markets:
+            h.engine.trade_manually(market.symbol, 1)
+            broker = await h.venue.broker(await h.venue.instrument(market.symbol))
+            stops[broker] = h.order(-1, stop="0.1")._replace(symbol=market.symbol)
+            await broker.submit(stops[broker])
+        h.engine.set_price(markets[3].symbol, 80)
+        h.fake.front.calls.clear()
+        reports = await asyncio.gather(*(broker.lookup(stop) for broker, stop in stops.items()))
+    assert [report[:2] for report in reports] == [(False, 0)] * 3 + [(True, -1)] + [(False, 0)] * 4
+    assert len(h.fake.front.calls) <= 5
