@@ -17,7 +17,7 @@ Space = dict[str, Range]
 # Few settings each, since every one that is searched is one more way to fit noise.
 USUAL_RANGES = {
     "momentum": ["window_bars=5..250:log"],
-    "rrl": ["lags=4..128:log", "cost_multiple=1.0..8.0:log", "objective=sharpe,sortino"],
+    "rrl": ["window_days=15..120:log", "lags=4,16,64", "cost_multiple=1.0..8.0:log"],
     "lstm-ddpg": [
         "window_bars=10..60:log",
         "actor_learning_rate=1e-4..2e-3:log",
