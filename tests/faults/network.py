@@ -44,6 +44,7 @@ class Weather:
     leaves_orders_resting: bool = False  # what does not fill at once stays on the book
     down: set = field(default_factory=set)  # the requests that all fail
     next: dict = field(default_factory=lambda: defaultdict(deque))  # scripted faults, by request
+    ambushes: dict = field(default_factory=dict)  # what happens as the next such request leaves
     seen: Counter = field(default_factory=Counter)
 
     def hear(self, event):
@@ -52,6 +53,7 @@ class Weather:
             self.next["position"].append("crash")
 
     def draw(self, request):
+        self.ambushes.pop(request, lambda: None)()
         if fault := self._choose(request):
             self.seen[fault] += 1
         return fault

@@ -1,18 +1,16 @@
 """One seeded schedule: a storm of faults, a calm in which to recover, and the verdict."""
 
 import asyncio
-import math
 from collections import Counter
-from contextlib import suppress
 from decimal import Decimal
 from random import Random
 
-from tests.faults.network import LONGEST_LAG_MS, REQUESTS
-from tests.faults.rig import ORPHAN_ID, Rig
+from tests.faults.incidents import Incidents
+from tests.faults.network import LONGEST_LAG_MS
+from tests.faults.rig import Rig
 from tests.faults.verdict import judge_recovery
 from tests.faults.virtual_time import simulate
-from tests.faults.world import CAPITAL, CASH, KINDS, NOT_A_NUMBER
-from tests.venues.engine import RejectedError
+from tests.faults.world import CAPITAL, KINDS
 
 _STORM_S = 120
 _CALM_S = 75
@@ -41,7 +39,6 @@ def first_failure(seeds):
 class Storm:
     def __init__(self, seed):
         self._random = Random(seed)
-        self._over = False
         self.seen = Counter()
 
     async def play(self):
@@ -50,11 +47,13 @@ class Storm:
         rig.start()
         await asyncio.sleep(1)
         self._set_weather()
+        incidents = Incidents(rig, random, self.seen)
         for _ in range(random.randint(0, _MOST_INCIDENTS)):
-            self._loop.call_later(random.uniform(0, _STORM_S - 1), self._strike)
+            self._loop.call_later(random.uniform(0, _STORM_S - 1), incidents.strike)
         for _ in range(_STORM_S // _STEP_S):
             self._drift()
             await asyncio.sleep(_STEP_S)
+        incidents.over = True
         self._calm()
         await asyncio.sleep(_CALM_S)
         self._judge()
@@ -126,129 +125,15 @@ class Storm:
 
     def _calm(self):
         rig, weather = self.rig, self.rig.weather
-        self._over = True
         weather.failure_rate = weather.crash_rate = weather.refusal_rate = 0
         weather.bad_tick_rate = rig.engine.fill_delay_ms = rig.engine.report_delay_ms = 0
         weather.position_lag_ms = weather.order_lag_ms = 0
         weather.down.clear()
         weather.next.clear()
+        weather.ambushes.clear()
         rig.disk.free()
         for listing in rig.world.listings:
             rig.world.set_feed(listing, "flowing")
             listing.target = listing.target if abs(listing.target) <= 1 else 0.5
             for market in listing.markets:
                 market.depth, market.funding_rate = None, 0
-
-    def _strike(self):
-        incident = self._random.choice(_INCIDENTS)
-        self.seen[incident.__name__.strip("_").replace("_", " ")] += 1
-        incident(self, self._random.choice(self.rig.world.listings))
-
-    def _for_a_while(self, end, *arguments):
-        self._loop.call_later(self._random.uniform(3, 80), end, *arguments)
-
-    def _later_in_the_storm(self, delay_s, action, *arguments):
-        self._loop.call_later(delay_s, lambda: self._over or action(*arguments))
-
-    # The incidents. Each is given a listing, which it may ignore.
-
-    def _price_crash(self, listing):
-        if listing.markets[0].is_open:
-            self.rig.move(self._random.choice((0.7, 0.85, 0.96, 1.04, 1.15, 1.3)), listing)
-
-    def _wick(self, listing):
-        if listing.markets[0].is_open:
-            factor = self._random.choice((0.75, 1.25))
-            self.rig.move(factor, listing)
-            self._later_in_the_storm(
-                self._random.uniform(0.1, 3), self.rig.move, 1 / factor, listing
-            )
-
-    def _outage(self, _listing):
-        down = set(self._random.sample(REQUESTS, self._random.choice((1, 1, 2, len(REQUESTS)))))
-        self.rig.weather.down |= down
-        self._for_a_while(self._reconnect, down)
-
-    def _reconnect(self, requests):
-        self.rig.weather.down -= requests
-        self.rig.venue.reconnects += self._random.random() < 0.5
-
-    def _stale_or_missing_bars(self, listing):
-        self.rig.world.set_feed(listing, self._random.choice(("stalled", "dropping")))
-        self._loop.call_later(
-            self._random.uniform(20, 120), self.rig.world.set_feed, listing, "flowing"
-        )
-
-    def _unusable_target(self, listing):
-        listing.target = self._random.choice((NOT_A_NUMBER, 3.0, math.nan))
-
-    def _clock_step(self, _listing):
-        self.rig.set_clock(self._random.randint(-60_000, 60_000))
-
-    def _deposit(self, _listing):
-        self.rig.deposit(CAPITAL)
-
-    def _withdrawal(self, _listing):
-        free = self.rig.engine.ledger.free(CASH)
-        self.rig.deposit(-round(max(free, 0) * Decimal(self._random.choice(("0.3", "0.6")))))
-
-    def _liquidation(self, listing):
-        if listing.kind != "spot":
-            foreign = self.rig.judge.foreign_orders
-            foreign[:] = [order for order in foreign if order.symbol not in listing.symbols]
-            for symbol in listing.symbols:
-                self.rig.engine.liquidate(symbol)
-
-    def _manual_trade(self, listing):
-        engine = self.rig.engine
-        if listing.kind == "spot" and engine.open_orders(listing.name):
-            return  # the engine would let both sell the same coins
-        for symbol in listing.symbols:
-            adds = listing.kind == "perpetual" and self._random.random() < 0.5
-            if (
-                quantity := self._random.randint(3, 30)
-                if adds
-                else -int(engine.position(symbol) / 3)
-            ):
-                engine.trade_manually(symbol, quantity)
-
-    def _foreign_order(self, listing):
-        with suppress(RejectedError):
-            self.rig.leave_order(self._random.choice(("web_1234", "tl-mine", None)), listing)
-
-    def _orphan(self, listing):
-        if listing.kind != "future":
-            with suppress(RejectedError):
-                self.rig.leave_order(ORPHAN_ID, listing)
-
-    def _operator_halt(self, listing):
-        book = self._random.choice((None, listing.name))
-        self.rig.command(self._random.choice(("halt", "halt", "hold")), book)
-        if self._random.random() < 0.5:
-            self._later_in_the_storm(self._random.uniform(0, 40), self.rig.command, "resume", book)
-
-    def _operator_resume(self, _listing):
-        self.rig.command("resume")
-
-    def _full_disk(self, _listing):
-        self.rig.disk.fill(every_write_fails=self._random.random() < 0.5)
-        self._for_a_while(self.rig.disk.free)
-
-    def _kill(self, _listing):
-        self.rig.kill()
-
-
-_INCIDENTS = (
-    *[Storm._price_crash, Storm._outage, Storm._full_disk, Storm._kill, Storm._operator_halt] * 2,
-    *[Storm._price_crash, Storm._wick] * 2,
-    Storm._stale_or_missing_bars,
-    Storm._unusable_target,
-    Storm._clock_step,
-    Storm._deposit,
-    Storm._withdrawal,
-    Storm._liquidation,
-    Storm._manual_trade,
-    Storm._foreign_order,
-    Storm._orphan,
-    Storm._operator_resume,
-)

@@ -35,8 +35,7 @@ async def test_a_withdrawal_of_capital_shrinks_the_position_and_the_limits_hold_
 async def test_a_fall_between_our_mark_and_the_venues_valuation_is_not_a_withdrawal(rig):
     await rig.aim(1)
     rig.world.set_feed(rig.listing, "stalled")
-    await rig.until(lambda: not rig.judge.books["a"].valued)  # a valuation has been asked for
-    rig.move(0.82)
+    rig.weather.ambushes["account"] = lambda: rig.move(0.82)
     await sleep(60)
     assert (rig.drawdown, rig.held > 0) == (pytest.approx(0.18, abs=0.002), True)
 

@@ -39,6 +39,16 @@ async def test_the_stop_guards_a_dead_host_and_its_fill_latches_the_drawdown_swi
 
 
 @scene("perpetual")
+async def test_a_stop_that_fires_on_a_wick_latches_even_if_it_fills_at_no_loss(rig):
+    await rig.aim(1)
+    rig.engine.fill_delay_ms = 200
+    rig.move(0.75)
+    rig.move(1 / 0.75)
+    await rig.recovers()
+    assert (rig.held, rig.switches, rig.drawdown < 0.01) == (0, {"drawdown"}, True)
+
+
+@scene("perpetual")
 async def test_the_old_stop_stays_and_no_risk_is_added_until_a_new_one_rests(rig):
     await rig.aim(0.5)
     (old,) = rig.stops
