@@ -166,6 +166,8 @@ class Trader:
         It ends early at any order that does not fill in full: the next cycle plans afresh.
         """
         execution, ledger = self.execution, self.ledger
+        # A flatten is begun at any price, so nothing else may follow if a resume comes meanwhile.
+        only_flatten = self.switches.effect is Effect.FLATTEN
         if execution.working and not await self._may_send():
             return
         held = await self.broker.position(ledger.symbol)
@@ -178,7 +180,9 @@ class Trader:
             self.state.due, self.state.rolled_position = True, None
             self._note_limits([])
             await self._close(self._surely_held(held), quote, "flatten")
-        elif held != ledger.position or (execution.working and execution.unsettled()):
+        elif (
+            only_flatten or held != ledger.position or (execution.working and execution.unsettled())
+        ):
             return
         elif not self.must_roll:
             await self._rebalance(quote)

@@ -120,16 +120,17 @@ class Incidents:
         self._rig.kill()
 
 
+_TWICE_AS_LIKELY = (
+    Incidents._price_crash,
+    Incidents._price_crash_between_requests,
+    Incidents._wick,
+    Incidents._outage,
+    Incidents._full_disk,
+    Incidents._kill,
+    Incidents._operator_halt,
+)
 _INCIDENTS = (
-    *[
-        Incidents._price_crash,
-        Incidents._outage,
-        Incidents._full_disk,
-        Incidents._kill,
-        Incidents._operator_halt,
-    ]
-    * 2,
-    *[Incidents._price_crash_between_requests, Incidents._wick] * 2,
+    *_TWICE_AS_LIKELY * 2,
     Incidents._stale_or_missing_bars,
     Incidents._unusable_target,
     Incidents._clock_step,

@@ -160,6 +160,16 @@ async def test_a_resume_that_was_overtaken_by_a_second_halt_clears_nothing(rig):
     assert rig.switches == {"operator"}
 
 
+@scene("perpetual")
+async def test_a_resume_in_the_midst_of_a_flatten_does_not_trade_at_its_unconfirmed_price(rig):
+    await rig.aim(-0.5)
+    rig.befall("tick", 0.5)
+    rig.weather.ambushes["position"] = lambda: rig.command("resume")
+    rig.command("halt")
+    await sleep(20)
+    assert (rig.resumes, len(rig.sent)) == (1, 1)
+
+
 @scene(("perpetual", "perpetual"))
 async def test_the_accounts_loss_flattens_every_book_and_one_books_loss_only_itself(rig):
     other = rig.world.listings[1]
