@@ -35,7 +35,8 @@ def survive_kills(folder, exchange, kind, count, seed=0):
     """Return the number of trades, and all that journal and venue disagree on afterwards."""
     chance = random.Random(seed)
     roles = [role for role in MOMENTS if role != "cancel" or kind == "perpetual"]
-    with FakeVenue(exchange, kind, rows=rising_rows(), depth=Decimal(1), levels=3) as fake:
+    rows = (rising_rows() + rising_rows()[::-1]) * 10  # there and back, so that they never run out
+    with FakeVenue(exchange, kind, rows=rows, depth=Decimal(1), levels=3) as fake:
         daemon = Daemon(folder, fake, [book(fake.market, band=0)], venue={"receive_window_s": 1})
         for _ in range(count):
             moment = chance.choice(roles), chance.random() < 0.5
@@ -45,9 +46,9 @@ def survive_kills(folder, exchange, kind, count, seed=0):
                 fake.front.on_call[:] = [Killer(daemon.process, *moment)]
                 daemon.wait_for(lambda: daemon.process.poll() == -9)
         fake.front.on_call.clear()
-        trades = len(fake.engine.trades)
+        orders = len(fake.engine.orders)
         with daemon:
-            daemon.wait_for(lambda: len(fake.engine.trades) > trades + 1)
+            daemon.wait_for(lambda: len(fake.engine.orders) > orders + 2)
             daemon.stop()
         found = daemon.disagreements()
         halts = daemon.rows("SELECT detail FROM events WHERE subject = 'unexplained-position'")

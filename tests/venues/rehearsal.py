@@ -94,7 +94,7 @@ class Daemon:
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
-        assert self.process.wait(120) == 0, self.log.read_text()
+        assert self.process.wait(120) == 0, self.log.read_text()[-5000:]
 
     def command(self, *words):
         return subprocess.run([TILLERD, *words], capture_output=True, text=True, **self._setting())
