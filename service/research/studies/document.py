@@ -65,6 +65,7 @@ class Study:
     period: str
     subject: Variant  # the source's own method, which the verdict is on
     variants_tried: int
+    fills: str  # a sentence on how far the source's fills flatter it
     claims: Sequence[Claim]
     sections: Sequence[Section]
     method: Sequence[str]
@@ -86,6 +87,7 @@ class Study:
             f"{figures['turnover']:,.0f} times its capital a year.",
             *explain_evidence(evidence),
             explain_break_even(figures["break_even_bps"], figures["paid_bps"]),
+            self.fills,
         ]
         return verdict_on(evidence, figures["total_return"], reasons)
 
@@ -155,8 +157,8 @@ def _cell(variant: Variant, figure: str) -> str:
     spread, show = variant.spread(figure), _COLUMNS[figure][1]
     if spread is None:
         return MISSING
-    extent = f"\n{show(spread['low'])} to {show(spread['high'])}"
-    return show(spread["median"]) + (extent if len(variant.outcomes) > 1 else "")
+    middle, low, high = (show(spread[key]) for key in ("median", "low", "high"))
+    return middle if low == high else f"{middle}\n{low} to {high}"
 
 
 def _lead(lead: Comparison | None) -> str:

@@ -91,6 +91,7 @@ def run_study(plan: Plan, workbench: Workbench) -> Study:
         period=f"Tested from {dates(paper)[0]} to {dates(paper)[-1]}, {count(plan.seeds, 'seed')}",
         subject=paper,
         variants_tried=len(_VARIANTS),
+        fills="As in the paper, orders filled at the close that was decided on, which flatters.",
         claims=[
             ask("Does it beat buy and hold?", paper, paper.buy_and_hold()),
             ask("Is the differential Sharpe reward better than profit?", paper, variants[_PROFIT]),

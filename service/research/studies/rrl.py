@@ -7,7 +7,7 @@ import numpy as np
 
 from adapters.intervals import format_interval
 from service.research import charts
-from service.research.formats import count, money, percent
+from service.research.formats import count, money, percent, ratio
 from service.research.studies.document import Claim, Section, Study, ask, dates, profit_panel
 from service.research.studies.outcomes import Variant
 from service.research.studies.rrl_trials import (
@@ -47,12 +47,17 @@ _SETTINGS = {
 def run_study(plan: Plan, workbench: Workbench) -> Study:
     results = run_variants(plan.trials(workbench), workbench)
     rrl = results["close", RRL].named(RRL)
+    at_next_open = results["next-open", RRL].middle.figures
     settings_tried = sum(len(values) - 1 for values in SENSITIVITY.values())
     return Study(
         title=f"RRL on {plan.market.name}",
         period=f"Tested from {dates(rrl)[0]} to {dates(rrl)[-1]}, {count(plan.seeds, 'seed')}",
         subject=rrl,
         variants_tried=len(METHODS) - 1 + settings_tried,  # Nobody could choose the oracle.
+        fills=(
+            "As in the source, orders filled at the close that was decided on. At the next open, "
+            f"the middle Sharpe ratio is {ratio(at_next_open['sharpe'])}."
+        ),
         claims=_claims(results),
         sections=[
             _comparison(results, plan),
@@ -129,7 +134,7 @@ def _caveats(results: Results) -> list[Section]:
         Section(
             "costs",
             "A range of costs",
-            "RRL, trained and traded at each cost. It trades less as trading gets dearer.",
+            "RRL, trained and traded at each cost.",
             costs,
             _COST_COLUMNS,
             profit_panel(costs, bands=False).figure(),
