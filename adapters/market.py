@@ -46,6 +46,10 @@ class Instrument:
     hours: Hours = field(default_factory=AlwaysOpen)
     expiries: Expiries | None = None
 
+    @property
+    def smallest_lot(self) -> Decimal:
+        return max(self.lot_step, self.min_quantity)
+
     def symbol_on(self, trading_day: int) -> str:
         """Return what orders name on that day: the instrument, or one of its contracts."""
         return self.expiries.contract_on(trading_day) if self.expiries else self.name

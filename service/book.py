@@ -81,6 +81,17 @@ class Book:
         trader.decide(bar, trading_day, keeper.label, target, price)
         self._recent_targets.append(trader.state.previous_target)
 
+    def few_lots_warning(self, price: Decimal) -> str | None:
+        instrument, capital = self.plan.instrument, self.trader.losses.capital
+        lots = self.trader.sizer.full_size(capital, price) / instrument.smallest_lot
+        if lots >= FEW_LOTS:
+            return None
+        return (
+            f"The capital buys only {lots:.1f} lots of {instrument.name}, so the position follows "
+            f"its target coarsely or not at all. {FEW_LOTS} lots need a capital of "
+            f"{capital * FEW_LOTS / lots:,.0f}."
+        )
+
     def status(self, wall_ms: int) -> BookStatus:
         plan, trader = self.plan, self.trader
         ledger, state, execution = trader.ledger, trader.state, trader.execution
@@ -157,13 +168,5 @@ class Book:
                 f"{datetime.fromtimestamp(noon_ms / 1000, UTC):%Y-%m-%d}, and this run begins no "
                 "later. Its result is no evidence of an edge. Start after that date with --from.",
             )
-        lot = max(plan.instrument.lot_step, plan.instrument.min_quantity)
-        lots = self.trader.sizer.full_size(self.trader.losses.capital, price) / lot
-        if lots < FEW_LOTS:
-            self.page.event(
-                EventKind.NOTICE,
-                "few-lots",
-                f"The capital buys only {lots:.1f} lots of {plan.instrument.name}, so the position "
-                f"follows its target coarsely or not at all. {FEW_LOTS} lots need a capital of "
-                f"{self.trader.losses.capital * FEW_LOTS / lots:,.0f}.",
-            )
+        if warning := self.few_lots_warning(price):
+            self.page.event(EventKind.NOTICE, "few-lots", warning)

@@ -69,6 +69,5 @@ class BookPlan:
         return policy
 
     def default_capital(self, price: Decimal) -> Decimal:
-        instrument = self.instrument
-        lot = max(instrument.lot_step, instrument.min_quantity)
-        return max(_DEFAULT_CAPITAL, _DEFAULT_LOTS * lot * instrument.multiplier * price)
+        lot_value = self.instrument.smallest_lot * self.instrument.multiplier * price
+        return max(_DEFAULT_CAPITAL, _DEFAULT_LOTS * lot_value)

@@ -62,12 +62,12 @@ async def prepare(
             _check_funds(seat, newcomers if plan.instrument.spot_asset else seats)
             book.trader.ledger.paid_until_ms -= venue.clock_skew_ms  # on the venue's clock
         _check_liquidation(seat, settings)
-        findings += describe(book)
+        findings += describe(book, seat.price)
     run.begin()
     return run, [seat.feed for seat in seats], findings
 
 
-def describe(book: Book) -> list[str]:
+def describe(book: Book, price: Decimal | None = None) -> list[str]:
     plan, instrument, keeper = book.plan, book.plan.instrument, book.keeper
     capital = f"{book.trader.losses.capital:,.0f} {instrument.currency}".strip()
     lines = [
@@ -78,6 +78,8 @@ def describe(book: Book) -> list[str]:
         lines.append(f"Model {keeper.label} fits the bar interval.")
     elif plan.strategy.learns:
         lines.append(f"It will train on up to {keeper.window_days} trading days before it trades.")
+    if price and (warning := book.few_lots_warning(price)):
+        lines.append(warning)
     if instrument.spot_asset:
         lines.append("Spot is long only: a negative target becomes flat, and no stop rests.")
     lines += [

@@ -9,6 +9,7 @@ NAMES = (
     "rrl_gradient",
     "footprint",
     "file_loading",
+    "scaling",
     "order_latency",
     "many_books",
 )
