@@ -176,8 +176,9 @@ class LiveLoop:
         if due:
             self._reconnects = self._venue.reconnects
             self._reconcile_at_s = _next_beat_s(self._settings.reconcile_interval_s)
-        # The venue's valuation is set against our mark, so it needs a fresh one.
-        if (due or trader.backing.in_doubt) and self.book.market_open and self._marker.trusted:
+        # The venue's valuation is set against our own, which must be fresh and of what is held.
+        valued = self.book.market_open and self._marker.trusted and trader.knows_position
+        if valued and (due or trader.backing.in_doubt):
             with self._contained("valuing the account"):
                 await trader.backing.follow_flows()
         if due:

@@ -70,5 +70,4 @@ class Portfolio:
 
 
 def _other_equity(trader: "Trader") -> Decimal:
-    price = trader.other_price
-    return trader.losses.marks.equity if price is None else trader.ledger.equity(price)
+    return trader.losses.marks.equity if trader.other_equity is None else trader.other_equity

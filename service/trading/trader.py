@@ -45,7 +45,7 @@ class Trader:
         self.broker = broker
         self._portfolio = portfolio
         self._fixed_capital = capital if plan.fixed_capital else None
-        self.other_price: Decimal | None = None  # the reading before `state.price`
+        self.other_equity: Decimal | None = None  # by the last mark's second reading
         self.state = page.track("trader", TraderState())
         ledger = Ledger(
             capital, instrument.multiplier, instrument.spot_asset, paid_until_ms=page.clock()
@@ -87,6 +87,10 @@ class Trader:
     def must_roll(self) -> bool:
         return self._wanted_symbol != self.ledger.symbol
 
+    @property
+    def knows_position(self) -> bool:
+        return not (self.execution.unsettled() or self.reconciler.in_doubt)
+
     def start_day(self, trading_day: int) -> None:
         self._portfolio.losses.start_day(trading_day)
         self.losses.start_day(trading_day)
@@ -97,9 +101,13 @@ class Trader:
 
     def mark(self, price: Decimal, other_price: Decimal | None = None) -> None:
         """Value the book and test its loss switches. `other_price` is a second reading."""
-        self.state.price, self.other_price = price, other_price
-        equity = self.ledger.equity
-        self.losses.mark(equity(price), None if other_price is None else equity(other_price))
+        self.state.price, other = price, None
+        if other_price is not None:
+            other = self.ledger.equity(other_price)
+            if not self.knows_position:
+                other = min(other, self.losses.marks.peak)  # no peak from what may not be held
+        self.other_equity = other
+        self.losses.mark(self.ledger.equity(price), other)
 
     def decide(self, bar: Bar, trading_day: int, model: str, target: float, price: Decimal) -> None:
         """Journal a policy's target for a closed bar, valuing the position at `price`."""
@@ -197,7 +205,7 @@ class Trader:
             detail = f"{ledger.symbol} gave way to {self._wanted_symbol}."
             self.page.event(EventKind.ROLL, self._wanted_symbol, detail)
             ledger.symbol = self._wanted_symbol
-            self.state.due, self.other_price = True, None
+            self.state.due = True
 
     async def _may_send(self) -> bool:
         """Nothing is sent across an order in flight, except a flatten once that is overdue."""

@@ -5,6 +5,7 @@ from decimal import Decimal
 from adapters.market import ZERO, to_decimal
 from service.plan import DEFAULT_BAND
 from tests.faults.judge import FLATTENING, HALTS
+from tests.faults.world import CASH
 
 _NEAR = Decimal("0.02")  # of equity
 
@@ -69,7 +70,7 @@ class Case:
         if self._switches & FLATTENING:
             dust = instrument.spot_asset and held * self._unit < instrument.min_notional + 2
             self._require(not held or dust, "flatten unfinished", held)
-        elif not self._switches and not self._judge.tampered:
+        elif not (self._switches or self._judge.tampered or self._competes_for_cash()):
             judge, target = self._rig.judge, to_decimal(self._listing.bars[-1].volume)
             equity = self._account.equity() * self._account.backed_share(judge.account.equity())
             full = judge.leverage * equity / self._unit
@@ -103,6 +104,11 @@ class Case:
         if not (self._rig.resumes or self._judge.tampered or doubtful or account.least_share < 1):
             lowest, highest = account.capital * self._kept(), account.peak * self._kept()
             self._require(lowest <= floor <= highest * Decimal("1.002"), "wrong peak", floor)
+
+    def _competes_for_cash(self):
+        judge = self._rig.judge
+        short = self._engine.equity(CASH) < judge.account.equity()
+        return self._listing.kind == "spot" and len(judge.books) > 1 and short
 
     def _kept(self):
         return 1 - self._rig.judge.risk.max_drawdown

@@ -94,6 +94,16 @@ async def test_a_sale_that_filled_while_we_were_down_is_booked_before_the_price_
     assert rig.latched() == []
 
 
+@scene("perpetual")
+async def test_a_rally_after_a_sale_that_is_not_yet_booked_is_no_peak_and_no_withdrawal(rig):
+    await rig.aim(1)
+    rig.engine.report_delay_ms = 40_000
+    await rig.aim(0)
+    rig.move(1.3)
+    await rig.recovers()
+    assert (rig.latched(), rig.drawdown) == ([], pytest.approx(0, abs=0.002))
+
+
 @scene("future", seconds_to_midnight=90)
 async def test_a_roll_is_netted_with_the_rebalance_and_its_gap_is_no_loss(rig):
     await rig.aim(-1, then_s=35)
