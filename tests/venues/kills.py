@@ -9,7 +9,6 @@ import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal
 from pathlib import Path
 
 from tests.venues.rehearsal import Daemon, book
@@ -17,17 +16,19 @@ from tests.venues.server import MARKETS, FakeVenue, rising_rows
 
 # The venue kills the daemon just before, or just after, it acts on one of these requests.
 MOMENTS = ["order", "order", "order", "lookup", "trades", "cancel"]
+MOST_ORDERS = 10  # then it strikes anyway: a light position has no stop to cancel
 
 
 class Killer:
     """Lets the daemon send an order, so that it is trading, and then waits for the moment."""
 
     def __init__(self, process, role, acted):
-        self._process, self._moment, self._is_trading = process, (role, acted), False
+        self._process, self._moment, self._orders = process, (role, acted), 0
 
     def __call__(self, call, acted):
-        self._is_trading |= call.route.role == "order"
-        if self._is_trading and (call.route.role, acted) == self._moment:
+        self._orders += call.route.role == "order" and not acted
+        is_moment = self._orders and (call.route.role, acted) == self._moment
+        if is_moment or self._orders > MOST_ORDERS:
             self._process.kill()
 
 
@@ -36,7 +37,8 @@ def survive_kills(folder, exchange, kind, count, seed=0):
     chance = random.Random(seed)
     roles = [role for role in MOMENTS if role != "cancel" or kind == "perpetual"]
     rows = (rising_rows() + rising_rows()[::-1]) * 10  # there and back, so that they never run out
-    with FakeVenue(exchange, kind, rows=rows, depth=Decimal(1), levels=3) as fake:
+    with FakeVenue(exchange, kind, rows=rows, levels=3) as fake:
+        fake.market.depth = 1 / fake.market.multiplier  # one coin at each price
         daemon = Daemon(folder, fake, [book(fake.market, band=0)], venue={"receive_window_s": 1})
         for _ in range(count):
             moment = chance.choice(roles), chance.random() < 0.5
