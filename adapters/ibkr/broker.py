@@ -16,14 +16,10 @@ from adapters.errors import OrderRefusedError, VenueError
 from adapters.ibkr.account import IbAccount
 from adapters.ibkr.gateway import Gateway
 from adapters.ibkr.orders import STOP, amount, corrected, from_ticket, to_ticket
+from adapters.ibkr.placing import place
 from adapters.market import ZERO, Account, Fill, Instrument, Order, OrderReport, Payment
 
-# Duplicate number, price or size outside the presets, bad tick, unknown contract, rejected, not
-# permitted, failed validation (as on a read-only API). Any other error leaves the outcome unknown.
-_REFUSALS = frozenset({103, 109, 110, 163, 200, 201, 203, 321, 383, 451})
-_ANSWERS = frozenset({"PreSubmitted", "Submitted", "Filled", "Cancelled"})
 _CLOCK_MARGIN_S = 3600
-_ANSWER_POLL_S = 0.005  # a trade's events fall silent, and wake nobody, when the connection is lost
 
 
 class IbBroker:
@@ -33,6 +29,7 @@ class IbBroker:
         self._gateway, self._account, self._instrument = gateway, account, instrument
         self._sending = asyncio.Lock()
         self._last_held: dict[str, Decimal] = {}
+        self._dismissed: dict[str, set[int]] = {}  # inactive orders that we have cancelled
 
     @property
     def request_lifetime_s(self) -> float:
@@ -51,18 +48,21 @@ class IbBroker:
 
     async def submit(self, order: Order) -> OrderReport:
         async with self._sending:
-            await self._send(await self._make_room(order))
-        return await self.lookup(order) or OrderReport(done=False, filled=ZERO)
+            sized = await self._make_room(order)
+            remarks = await place(self._gateway, sized, self._account.name)
+        if report := await self.lookup(order):
+            return report
+        raise VenueError(f"IB does not list the order {order.id}. {remarks}".strip())
 
     async def lookup(self, order: Order) -> OrderReport | None:
         # An order moves from the first list to the second, so in this order neither can miss it.
-        working = await self._find_working(order)
-        ended = None if working else await self._find_ended(order)
+        listed = self._find(order, await self._listed(order.symbol))
+        ended = None if listed else await self._find_ended(order)
         executions = await self._executions(order)
-        if not (working or ended or executions):
+        if not (listed or ended or executions):
             return None
         filled = max(
-            amount(working.orderStatus.filled) if working else ZERO,
+            amount(listed.orderStatus.filled) if listed else ZERO,
             amount(ended.order.filledQuantity) if ended else ZERO,
             sum((amount(each.execution.shares) for each in executions.values()), ZERO),
         )
@@ -72,10 +72,11 @@ class IbBroker:
             for fill_id, each in executions.items()
             if each.commissionReport.execId
         ]
-        return OrderReport(working is None, filled.copy_sign(order.quantity) + 0, tuple(fills))
+        done = listed is None or _is_inactive(listed)
+        return OrderReport(done, filled.copy_sign(order.quantity) + 0, tuple(fills))
 
     async def cancel(self, order: Order) -> None:
-        if working := await self._find_working(order):
+        if working := self._find(order, await self._working(order.symbol)):
             await self._cancel(working.order)
 
     async def open_orders(self, symbol: str) -> Sequence[Order]:
@@ -126,16 +127,6 @@ class IbBroker:
                 async with self._gateway.request(f"the resizing of the stop {stop.id}") as client:
                     client.client.placeOrder(ticket.orderId, contract, smaller)  # type: ignore[no-untyped-call]
 
-    async def _send(self, order: Order) -> None:
-        contract = await self._gateway.contract(order.symbol)
-        async with self._gateway.request(f"the order {order.id}") as client:
-            trade = client.placeOrder(contract, to_ticket(order, self._account.name))
-            while client.isConnected() and not _is_answered(trade):  # noqa: ASYNC110
-                await asyncio.sleep(_ANSWER_POLL_S)
-        refusal = next((entry for entry in trade.log if entry.errorCode in _REFUSALS), None)
-        if refusal and not trade.fills:
-            raise OrderRefusedError(f"IB refused the order {order.id}: {refusal.message}")
-
     async def _cancel(self, ticket: ib.Order) -> None:
         if ticket.clientId != self._gateway.config.client_id:
             raise VenueError(
@@ -154,19 +145,29 @@ class IbBroker:
         ]
 
     async def _working(self, symbol: str) -> list[ib.Trade]:
+        return [trade for trade in await self._listed(symbol) if not _is_inactive(trade)]
+
+    async def _listed(self, symbol: str) -> list[ib.Trade]:
         contract_id = (await self._gateway.contract(symbol)).conId
         trades = await self._gateway.listing("the open orders", ib.IB.reqAllOpenOrdersAsync)
         # News of an order that arrives meanwhile lands in the list too, even of its end.
-        return [
+        listed = [
             trade
             for trade in {trade.order.permId: trade for trade in trades}.values()
             if (trade.order.account, trade.contract.conId) == (self._account.name, contract_id)
             and trade.order.orderRef
             and not _has_ended(trade)
         ]
+        await self._dismiss(symbol, [trade.order for trade in listed if _is_inactive(trade)])
+        return listed
 
-    async def _find_working(self, order: Order) -> ib.Trade | None:
-        return self._find(order, await self._working(order.symbol))
+    async def _dismiss(self, symbol: str, inactive: list[ib.Order]) -> None:
+        """An inactive order was rejected, or is parked. Cancel it once, so that it cannot wake."""
+        for ticket in inactive:
+            is_ours = ticket.clientId == self._gateway.config.client_id
+            if is_ours and ticket.permId not in self._dismissed.get(symbol, ()):
+                await self._cancel(ticket)
+        self._dismissed[symbol] = {ticket.permId for ticket in inactive}
 
     async def _find_ended(self, order: Order) -> ib.Trade | None:
         trades = await self._gateway.listing(
@@ -212,8 +213,5 @@ def _has_ended(trade: ib.Trade) -> bool:
     return trade.orderStatus.status in ("Filled", "Cancelled") and not is_marked_by_client
 
 
-def _is_answered(trade: ib.Trade) -> bool:
-    """The client marks an order cancelled at any error, so only the log can tell a refusal."""
-    return bool(trade.fills) or any(
-        entry.status in _ANSWERS or entry.errorCode in _REFUSALS for entry in trade.log
-    )
+def _is_inactive(trade: ib.Trade) -> bool:
+    return trade.orderStatus.status == "Inactive"

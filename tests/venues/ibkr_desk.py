@@ -1,6 +1,8 @@
 """The fake gateway's orders and account. As at IB, no order is ever reduce-only."""
 
 from decimal import Decimal
+from itertools import count
+from types import SimpleNamespace
 
 from tests.venues import ibkr_wire as wire
 from tests.venues.engine import RejectedError
@@ -14,20 +16,28 @@ class Desk:
         self.engine, self.listings, self.is_open = engine, listings, is_open
         self.tickets = {}  # by the engine's order
         self.rejections = []
+        self.inactive = {}  # by ticket: rejected or parked, and listed among the open orders still
+        self.cancels = []  # the order id of each request
+        self.next_error = None  # a code and a message, with which the next order is dropped
         self.read_only = False
         self.position_lag_ms = 0
         self.base_currency, self.rates = "HKD", {"HKD": Decimal(1)}
         self.remembers_from_ms = 0  # IB shows only the present day's executions and ended orders
         self.before_cancel = None  # called as a cancel arrives, to let the market get there first
+        self._rejected_ids = count(10**9)
         self._watched = {}  # each order that may yet have news, with what has been told of it
 
     def next_order_id(self):
-        return max((ticket.order_id for ticket in self.tickets.values()), default=0) + 1
+        tickets = *self.tickets.values(), *self.inactive
+        return max((ticket.order_id for ticket in tickets), default=0) + 1
 
     def place(self, ticket):
         """Return the errors. Any other answer comes as news."""
         if self.read_only:
             return [wire.error(ticket.order_id, 321, "The API interface is in Read-Only mode.")]
+        if error := self.next_error:
+            self.next_error = None
+            return [wire.error(ticket.order_id, *error)]
         try:
             if order := self._find(ticket.client_id, ticket.order_id):
                 self._modify(order, ticket)
@@ -36,11 +46,25 @@ class Desk:
         except RejectedError as rejection:
             self.rejections.append((ticket, rejection.reason))
             code = _REJECTION_CODES.get(rejection.reason, 201)
-            return [wire.error(ticket.order_id, code, f"Order rejected - reason:{rejection}")]
+            error = wire.error(ticket.order_id, code, f"Order rejected - reason:{rejection}")
+            if rejection.reason != "funds":
+                return [error]
+            # Margin is checked late: the order is first taken, and the reason comes last.
+            nothing = SimpleNamespace(filled=0, average_price=0)
+            self.inactive[ticket] = SimpleNamespace(id=next(self._rejected_ids), outcome=nothing)
+            taken = wire.order_status(ticket, self.inactive[ticket], "PreSubmitted")
+            return [taken, *self._describe_inactive(ticket), error]
         self.tickets[order], self._watched[order] = ticket, set()
         return []
 
+    def park(self, order):
+        """Stop working an order without ending it."""
+        self.engine.cancel(order)
+        self._watched.pop(order, None)
+        self.inactive[self.tickets.pop(order)] = order
+
     def cancel(self, client_id, order_id):
+        self.cancels.append(order_id)
         if self.before_cancel:
             self.before_cancel()
         try:
@@ -66,7 +90,8 @@ class Desk:
 
     def open_orders(self):
         working = [order for order in self.tickets if order.outcome.status == "open"]
-        return [*(message for order in working for message in self._describe(order)), [53, 1]]
+        described = *map(self._describe, working), *map(self._describe_inactive, self.inactive)
+        return [*(message for messages in described for message in messages), [53, 1]]
 
     def completed_orders(self):
         ended = [
@@ -127,7 +152,12 @@ class Desk:
         return next((o for o, t in self.tickets.items() if t[:2] == (client_id, order_id)), None)
 
     def _describe(self, order):
-        ticket, status = self.tickets[order], _status(order)
+        return self._messages(self.tickets[order], order, _status(order))
+
+    def _describe_inactive(self, ticket):
+        return self._messages(ticket, self.inactive[ticket], "Inactive")
+
+    def _messages(self, ticket, order, status):
         listing = self.listings[ticket.contract_id]
         return [
             wire.open_order(listing, ticket, order, status),

@@ -117,6 +117,37 @@ async def test_rejected_orders_are_refusals_with_the_reason(market, broker):
         await broker.submit(limit(market, "a2", 1))
 
 
+async def test_a_rejected_order_that_stays_listed_is_not_working(market, broker):
+    order = limit(market, "a1", 1000)
+    with pytest.raises(OrderRefusedError):
+        await broker.submit(order)
+
+    assert await broker.lookup(order) == (True, 0, ())
+    assert await broker.open_orders(SYMBOL) == []
+
+
+async def test_a_stop_that_ib_has_parked_has_ended_and_blocks_no_exit(market, broker):
+    order, desk = await hold_five_with_a_stop(market, broker), market.gateway.desk
+
+    desk.park(*market.engine.open_orders())
+    report = await broker.lookup(order)
+    await broker.submit(limit(market, "exit", -5, reduce_only=True))
+
+    assert report == (True, 0, ())
+    assert desk.cancels == [ticket.order_id for ticket in desk.inactive]
+    assert market.engine.position(SYMBOL) == 0
+
+
+async def test_a_stop_dropped_with_an_unlisted_error_does_not_pass_for_resting(market, broker):
+    await broker.submit(limit(market, "entry", 5))
+    market.gateway.desk.next_error = 387, "Unsupported order type for this exchange."
+
+    with pytest.raises(VenueError, match="Unsupported order type") as raised:
+        await broker.submit(stop(market, "stop1", -5, 24_000))
+
+    assert not isinstance(raised.value, OrderRefusedError)
+
+
 @pytest.mark.parametrize("fault", ["drop_before", "drop_after", "mute_before", "mute_after"])
 async def test_an_order_without_an_answer_is_unknown_until_it_is_looked_up(market, fault):
     broker = await open_broker(market, timeout_s=1)

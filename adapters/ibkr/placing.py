@@ -1,0 +1,55 @@
+"""Sending an order, and telling a refusal from any other answer.
+
+A trade's own status and log cannot tell. The client marks a trade cancelled at any error, and
+leaves out of its log a rejection that comes after the status "Inactive".
+"""
+
+import asyncio
+
+import ib_async as ib
+
+from adapters.errors import OrderRefusedError
+from adapters.ibkr.gateway import Gateway
+from adapters.ibkr.orders import STOP, to_ticket
+from adapters.market import Order
+
+# Duplicate number, price or size outside the presets, bad tick, unknown contract, rejected, not
+# permitted, failed validation (as on a read-only API). Any other error leaves the outcome unknown.
+_REFUSALS = frozenset({103, 109, 110, 163, 200, 201, 203, 321, 383, 451})
+_ANSWERS = frozenset({"Submitted", "Filled", "Cancelled"})
+_ANSWER_POLL_S = 0.005  # a trade's events fall silent, and wake nobody, when the connection is lost
+
+
+async def place(gateway: Gateway, order: Order, account: str) -> str:
+    """Return once IB has answered, with whatever it remarked on the order."""
+    contract = await gateway.contract(order.symbol)
+    errors: dict[int, str] = {}
+
+    def note(request_id: int, code: int, message: str, *_: object) -> None:
+        if request_id == trade.order.orderId:
+            errors[code] = f"{message} ({code})"
+
+    async with gateway.request(f"the order {order.id}") as client:
+        trade = client.placeOrder(contract, to_ticket(order, account))
+        client.errorEvent.connect(note)
+        try:
+            while client.isConnected() and not _is_answered(trade, errors):  # noqa: ASYNC110
+                await asyncio.sleep(_ANSWER_POLL_S)
+        finally:
+            client.errorEvent.disconnect(note)
+    remarks = " ".join(errors.values())
+    if _REFUSALS & errors.keys() and not trade.fills:
+        raise OrderRefusedError(f"IB refused the order {order.id}: {remarks}")
+    return remarks
+
+
+def _is_answered(trade: ib.Trade, errors: dict[int, str]) -> bool:
+    """A stop rests as "PreSubmitted". A limit order may yet be rejected from there."""
+    statuses = {entry.status for entry in trade.log}
+    return bool(
+        trade.fills
+        or _REFUSALS & errors.keys()
+        or _ANSWERS & statuses
+        or ("Inactive" in statuses and errors)
+        or ("PreSubmitted" in statuses and trade.order.orderType == STOP)
+    )
