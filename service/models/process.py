@@ -11,7 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 from service.models.candidate import Candidate, Job, make_candidate
 
-_IDLE_S = 60  # then it ends, and gives back the memory that torch and numba took
+_IDLE_S = 5  # then it ends, and gives back the memory that torch and numba took
 
 
 class TrainingProcess:
