@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from adapters.files.options import ReadOptions
-from service.cli.file_options import with_file_options
+from service.cli.option_groups import with_option_groups
 from service.cli.options import AsJson, Contracts, InstrumentName, PriceFile, date_option
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
 
 
 @app.command(epilog="Example: tillerd data inspect hsi_1min.csv --instrument HSI --interval 5m")
-@with_file_options
+@with_option_groups
 def inspect(
     file: PriceFile,
     reading: ReadOptions,

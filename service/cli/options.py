@@ -32,12 +32,6 @@ Config = Annotated[
 ]
 BookName = Annotated[str | None, typer.Option(metavar="NAME", help="One book. Default: all.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-StrategyName = Annotated[
-    str, typer.Option(metavar="NAME", help="lstm-ddpg, rrl, momentum or buy-and-hold.")
-]
-Preset = Annotated[
-    str, typer.Option(metavar="NAME", help='"paper" trains as the method\'s source does.')
-]
 InstrumentName = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="IF, HSI or MHI. Default: fractional lots and no hours."),

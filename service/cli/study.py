@@ -12,7 +12,7 @@ import typer
 from adapters.files.options import ReadOptions
 from service.cli import options
 from service.cli.demo import write_sample_prices
-from service.cli.file_options import with_file_options
+from service.cli.option_groups import with_option_groups
 from service.cli.workbench import open_workbench
 from service.errors import UserError
 
@@ -48,7 +48,7 @@ LastDay = Annotated[date | None, options.date_option("--to", "Leave out later da
 
 
 @app.command("lstm-ddpg")
-@with_file_options
+@with_option_groups
 def lstm_ddpg(
     file: options.PriceFile,
     out: Out,
@@ -100,7 +100,7 @@ def lstm_ddpg(
 
 
 @app.command()
-@with_file_options
+@with_option_groups
 def rrl(
     file: options.PriceFile,
     out: Out,

@@ -8,31 +8,18 @@ import typer
 
 from adapters.files.options import ReadOptions
 from service.cli import options
-from service.cli.file_options import with_file_options
+from service.cli.option_groups import BookOptions, TradingOptions, with_option_groups
 from service.cli.study import RayAddress, Workers
 from service.cli.workbench import open_workbench
 
 MAX_TRIALS, MAX_FOLDS = 10_000, 100
 
-Capital = Annotated[
-    float | None, typer.Option(metavar="N", help="Default: 1,000,000, or 20 lots if more.")
-]
-Band = Annotated[float | None, typer.Option(metavar="X", help="The no-trade band. Default: 0.05.")]
-Leverage = Annotated[float, typer.Option(metavar="X", help="Exposure at a target of 1.")]
-MaxDrawdown = Annotated[
-    float | None, typer.Option(metavar="FRACTION", help="Halt at this drawdown. Default: 0.2.")
-]
-MaxDailyLoss = Annotated[
-    float | None, typer.Option(metavar="FRACTION", help="Sit out the day. Default: 0.05.")
-]
-NoKillSwitches = Annotated[bool, typer.Option("--no-kill-switches", help="Never halt for a loss.")]
-RetrainDays = Annotated[int | None, typer.Option(metavar="N", help="Retrain every N trading days.")]
 
-
-@with_file_options
+@with_option_groups
 def sweep(
     file: options.PriceFile,
-    strategy: options.StrategyName,
+    choice: BookOptions,
+    trading: TradingOptions,
     reading: ReadOptions,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Default: sweeps/FILE-STRATEGY.")
@@ -58,19 +45,7 @@ def sweep(
         date | None, options.date_option("--test-from", "Default: the last fifth is the test.")
     ] = None,
     last_day: Annotated[date | None, options.date_option("--to", "The test's last day.")] = None,
-    preset: options.Preset = "default",
-    changes: options.Changes = None,
-    instrument: options.InstrumentName = None,
     contracts: options.Contracts = None,
-    periods: options.Periods = None,
-    capital: Capital = None,
-    cost_bps: options.CostBps = None,
-    band: Band = None,
-    leverage: Leverage = 1,
-    max_drawdown: MaxDrawdown = None,
-    max_daily_loss: MaxDailyLoss = None,
-    no_kill_switches: NoKillSwitches = False,
-    retrain_days: RetrainDays = None,
     seed: Annotated[
         int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="The seed of the search.")
     ] = 0,
@@ -96,33 +71,14 @@ def sweep(
     from service.research.sweeps.result import print_result
     from service.research.sweeps.sweep import JSON_FILE, TRIALS_FILE, run_sweep
 
-    book = {
-        "file": file,
-        "read": reading,
-        "strategy": strategy,
-        "preset": preset,
-        "options": options.strategy_options(changes),
-        "instrument": instrument,
-        "periods": options.period_names(periods),
-        "capital": capital,
-        "cost_bps": cost_bps,
-        "band": band,
-        "leverage": leverage,
-        "retrain": {"every_days": retrain_days},
-    }
-    risk = {
-        "kill_switches": not no_kill_switches,
-        "max_drawdown": max_drawdown,
-        "max_daily_loss": max_daily_loss,
-    }
     settings = settings_from_options(
         contracts_file=contracts,
-        books=[book],
-        risk=risk,
+        books=[{"file": file, "read": reading, **choice.table(), **trading.book_table()}],
+        risk=trading.risk_table(),
         replay={"from": test_from, "to": last_day},
     )
     plan = Plan.of(settings, ranges or (), folds, first_day, seed)
-    folder = out or Path("sweeps", f"{file.stem}-{strategy}")
+    folder = out or Path("sweeps", f"{file.stem}-{choice.strategy}")
     with open_workbench(folder, workers, ray_address) as workbench:
         result = run_sweep(plan, trials, seeds, workbench, typer.echo, overwrite=overwrite)
     if as_json:

@@ -9,22 +9,18 @@ import typer
 
 from adapters.files.options import ReadOptions
 from service.cli import options
-from service.cli.file_options import with_file_options
+from service.cli.option_groups import BookOptions, with_option_groups
 from service.cli.progress import progress_bar
 from service.errors import UserError
 
 
-@with_file_options
+@with_option_groups
 def train(
     file: options.PriceFile,
-    strategy: options.StrategyName,
+    choice: BookOptions,
     out: Annotated[Path, typer.Option(metavar="PATH", help="The bundle to write: one file.")],
     reading: ReadOptions,
-    preset: options.Preset = "default",
-    changes: options.Changes = None,
-    instrument: options.InstrumentName = None,
     contracts: options.Contracts = None,
-    periods: options.Periods = None,
     first_day: Annotated[
         date | None, options.date_option("--from", "The first day to train on.")
     ] = None,
@@ -34,7 +30,6 @@ def train(
     validate_until: Annotated[
         date | None, options.date_option("--validate-until", "The last day to validate on.")
     ] = None,
-    cost_bps: options.CostBps = None,
     seed: options.Seed = 0,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace PATH.")] = False,
 ) -> None:
@@ -53,23 +48,13 @@ def train(
 
     if out.is_dir() or (out.exists() and not overwrite):
         raise UserError(f"{out} already exists. Name a new file, or add --overwrite for a bundle.")
-    book = {
-        "file": file,
-        "read": reading,
-        "strategy": strategy,
-        "preset": preset,
-        "options": options.strategy_options(changes),
-        "instrument": instrument,
-        "periods": options.period_names(periods),
-        "cost_bps": cost_bps,
-        "seed": seed,
-    }
+    book = {"file": file, "read": reading, "seed": seed, **choice.table()}
     (settings,) = settings_from_options(books=[book]).books
     tape = book_tape(settings, contracts)
     plan = book_plan(settings, tape.instrument, tape.bars.interval_ms)
     for note in tape.notes:
         typer.echo(note, err=True)
-    with progress_bar(f"Training {strategy}") as progress:
+    with progress_bar(f"Training {choice.strategy}") as progress:
         model = train_on(
             tape,
             plan.strategy,

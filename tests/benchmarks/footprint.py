@@ -72,7 +72,7 @@ def resident_bytes(pids):
 
 
 def compare_with_freqtrade(daemon):
-    """The training process lingers for a minute after a retrain."""
+    """The training process lingers for a few seconds after a retrain."""
     with_trainer = family(daemon.process.pid)
     print(
         f"A paper daemon running RRL, as it retrains: {resident_bytes(with_trainer) / 1e6:.0f} MB"
