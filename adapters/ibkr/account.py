@@ -13,6 +13,12 @@ from adapters.ibkr.orders import amount, corrected, executed
 from adapters.market import ZERO
 
 _CONTRACTS_REMEMBERED = 3
+# Newer gateways put a prefix on what concerns one currency, and not the whole account.
+_TAGS = {
+    "NetLiquidation": "NetLiquidation",
+    "ExchangeRate": "ExchangeRate",
+    "$LEDGER-ExchangeRate": "ExchangeRate",
+}
 
 
 @dataclass
@@ -84,9 +90,9 @@ class IbAccount:
             values = client.accountValues(self.name)
         try:
             return {
-                (tag, each.currency): Decimal(each.value)
+                (_TAGS[each.tag], each.currency): Decimal(each.value)
                 for each in values
-                if (tag := each.tag.removeprefix("$LEDGER-")) in ("NetLiquidation", "ExchangeRate")
+                if each.tag in _TAGS
             }
         except InvalidOperation as error:
             raise VenueError(f"IB has not yet valued the account {self.name}.") from error
@@ -96,7 +102,9 @@ def _rate(values: dict[tuple[str, str], Decimal], currency: str, into: str) -> D
     """IB states what one unit of each currency in the account is worth in its base currency."""
     if currency == into:
         return Decimal(1)
-    worth, unit = (values.get(("ExchangeRate", each)) for each in (currency, into))
+    # The base currency has no rate of its own unless some of it is held.
+    rates = {name: x if tag == "ExchangeRate" else Decimal(1) for (tag, name), x in values.items()}
+    worth, unit = rates.get(currency), rates.get(into)
     if not worth or not unit:
         raise VenueError(
             f"IB gave no rate from {currency} to {into}. Hold a little of each in the account."

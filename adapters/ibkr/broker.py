@@ -20,6 +20,7 @@ from adapters.ibkr.placing import place
 from adapters.market import ZERO, Account, Fill, Instrument, Order, OrderReport, Payment
 
 _CLOCK_MARGIN_S = 3600
+_ORDER_CANCELLED = 202
 
 
 class IbBroker:
@@ -59,10 +60,11 @@ class IbBroker:
         listed = self._find(order, await self._listed(order.symbol))
         ended = None if listed else await self._find_ended(order)
         executions = await self._executions(order)
-        if not (listed or ended or executions):
+        trade = listed or ended
+        if not (trade or executions):
             return None
         filled = max(
-            amount(listed.orderStatus.filled) if listed else ZERO,
+            amount(trade.orderStatus.filled) if trade else ZERO,
             amount(ended.order.filledQuantity) if ended else ZERO,
             sum((amount(each.execution.shares) for each in executions.values()), ZERO),
         )
@@ -170,6 +172,11 @@ class IbBroker:
         self._dismissed[symbol] = {ticket.permId for ticket in inactive}
 
     async def _find_ended(self, order: Order) -> ib.Trade | None:
+        """Some gateways never list their completed orders, so ask only for an end not heard of."""
+        async with self._gateway.request("the ended orders") as client:
+            heard = self._find(order, client.trades())
+        if heard and _has_ended(heard):
+            return heard
         trades = await self._gateway.listing(
             "the completed orders", lambda client: client.reqCompletedOrdersAsync(apiOnly=True)
         )
@@ -209,7 +216,7 @@ class IbBroker:
 
 
 def _has_ended(trade: ib.Trade) -> bool:
-    is_marked_by_client = bool(trade.log and trade.log[-1].errorCode)
+    is_marked_by_client = trade.log and trade.log[-1].errorCode not in (0, _ORDER_CANCELLED)
     return trade.orderStatus.status in ("Filled", "Cancelled") and not is_marked_by_client
 
 

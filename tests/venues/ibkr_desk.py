@@ -22,6 +22,7 @@ class Desk:
         self.read_only = False
         self.position_lag_ms = 0
         self.base_currency, self.rates = "HKD", {"HKD": Decimal(1)}
+        self.ledger_prefix = ""  # "$LEDGER-" on newer gateways
         self.remembers_from_ms = 0  # IB shows only the present day's executions and ended orders
         self.before_cancel = None  # called as a cancel arrives, to let the market get there first
         self._rejected_ids = count(10**9)
@@ -119,7 +120,8 @@ class Desk:
 
     def account_values(self, request_id):
         equity = sum(self.engine.equity(currency) * rate for currency, rate in self.rates.items())
-        values = [("ExchangeRate", rate, currency) for currency, rate in self.rates.items()]
+        rates = {"BASE": 1, **self.rates}
+        values = [(f"{self.ledger_prefix}ExchangeRate", rate, name) for name, rate in rates.items()]
         values += [
             ("AccountType", "INDIVIDUAL", ""),
             ("NetLiquidation", equity, self.base_currency),

@@ -101,6 +101,24 @@ async def test_equity_is_given_in_the_instruments_currency(market, broker):
     assert (await once_connected(broker.account)).equity == 6_000_000
 
 
+@pytest.mark.parametrize("prefix", ["", "$LEDGER-"])
+async def test_an_account_that_holds_none_of_its_base_currency_is_valued(market, prefix):
+    desk = market.gateway.desk
+    desk.base_currency, desk.rates, desk.ledger_prefix = "USD", {"HKD": Decimal("0.128")}, prefix
+
+    assert (await (await open_broker(market)).account()).equity == 5_000_000
+
+
+async def test_trading_goes_on_at_a_gateway_that_never_lists_completed_orders(market, broker):
+    market.gateway.faults["completed_orders"].extend(["drop_before"] * 100)
+    order = await hold_five_with_a_stop(market, broker)
+
+    report = await broker.submit(limit(market, "exit", -5, reduce_only=True))
+
+    assert (report.done, report.filled, len(report.fills)) == (True, -5, 1)
+    assert await broker.lookup(order) == (True, 0, ())
+
+
 async def test_an_account_without_a_rate_for_the_currency_is_not_valued(market):
     desk = market.gateway.desk
     desk.base_currency, desk.rates = "USD", {"USD": Decimal(1)}
