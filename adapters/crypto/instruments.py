@@ -7,7 +7,7 @@ from typing import Any
 import ccxt
 
 from adapters.costs import Costs, CostSchedule
-from adapters.crypto.dialects.public import Json, Market, number, positive
+from adapters.crypto.dialects.public import Json, Market, PublicDialect, number, positive
 from adapters.errors import InputError
 from adapters.market import ZERO, Instrument
 
@@ -30,11 +30,12 @@ def find_market(exchange: Any, name: str) -> Market:
     return market
 
 
-def describe(exchange: Any, market: Market) -> Instrument:
+def describe(dialect: PublicDialect, market: Market) -> Instrument:
+    exchange = dialect.exchange
     limits, tick = market["limits"], _step(exchange, market["precision"]["price"])
     caps = [limits["amount"]["max"]]
-    if market["swap"]:  # a stop trades at market, where Binance has a lower cap
-        caps.append(limits.get("market", {}).get("max"))
+    if market["swap"]:
+        caps += dialect.stop_caps(market)
     costs = CostSchedule()  # for an exchange that publishes no fee
     if market["taker"] is not None:
         costs = CostSchedule(entries=(Costs(number(market["taker"]), slippage_points=tick / 2),))

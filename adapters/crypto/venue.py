@@ -55,7 +55,7 @@ class CcxtVenue:
         self._client.tasks.start(self._keep_time())
 
     async def instrument(self, name: str) -> Instrument:
-        return describe(self._client.exchange, find_market(self._client.exchange, name))
+        return describe(self._client.dialect, find_market(self._client.exchange, name))
 
     def feed(self, instrument: Instrument, interval_ms: int) -> CcxtFeed:
         market = find_market(self._client.exchange, instrument.name)

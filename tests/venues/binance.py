@@ -156,7 +156,11 @@ class Binance(Front):
             "filters": [
                 {"filterType": "PRICE_FILTER", "tickSize": text(market.tick)},
                 {"filterType": "LOT_SIZE", "stepSize": text(market.lot_step), **sizes},
-                {"filterType": "MARKET_LOT_SIZE", **sizes},
+                {
+                    "filterType": "MARKET_LOT_SIZE",
+                    **sizes,
+                    "maxQty": text(market.max_stop_quantity),
+                },
                 notional_filter,
             ],
         }

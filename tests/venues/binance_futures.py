@@ -10,6 +10,7 @@ from tests.venues.front import route, text
 class BinanceFutures(Binance):
     kind, prefix = "perpetual", "/fapi/v1/"
     socket_paths = ("/market/ws/{stream}",)
+    keeps_unfilled_ms = 259_200_000
     codes = SHARED_CODES | {"size": -4005, "tick": -4014, "notional": -4164, "closed": -4140}
     codes |= {"funds": -2019, "duplicate": -4116, "reduce_only": -2022, "would_trigger": -2021}
 

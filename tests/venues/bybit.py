@@ -243,6 +243,7 @@ class Bybit(Front):
         if market.kind == "spot":
             return row | {"lotSizeFilter": sizes | {"basePrecision": step, "minOrderAmt": least}}
         row |= {"contractType": "LinearPerpetual", "settleCoin": market.quote}
+        sizes["maxMktOrderQty"] = text(market.max_stop_quantity)
         return row | {"lotSizeFilter": sizes | {"qtyStep": step, "minNotionalValue": least}}
 
 

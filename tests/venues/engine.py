@@ -210,11 +210,12 @@ class Engine:
         value = size * market.multiplier * (order.limit_price or self.marks[order.symbol])
         prices = [price for price in (order.limit_price, order.stop_price) if price is not None]
         twin = self._by_client_id.get(order.client_id)
+        most = market.max_quantity if order.stop_price is None else market.max_stop_quantity
         _reject_if(
             closed=not market.is_open,
             duplicate=twin and twin.status == "open",
             lot=size % market.lot_step,
-            size=not size or not market.min_quantity <= size <= market.max_quantity,
+            size=not size or not market.min_quantity <= size <= min(most, market.max_quantity),
             tick=any(price <= 0 or price % market.tick for price in prices),
             notional=value < market.min_notional and not order.reduce_only,
         )

@@ -67,6 +67,7 @@ class Front:
 
     prefix: str  # of the routes' paths
     socket_paths = ()
+    keeps_unfilled_ms = float("inf")  # an order that ended without a fill is then forgotten
     codes: dict  # by the reason of a `RejectedError`
 
     def __init__(self, engine):
@@ -124,6 +125,9 @@ class Front:
         """Find an order. With `stop`, look only among the stops, or only among the others."""
         order = self.engine.orders.get(int(order_id)) if order_id else self.engine.find(client_id)
         if order is None or stop not in (None, order.stop_price is not None):
+            raise RejectedError("unknown_order")
+        is_void = order.stop_price is None and order.status != "open" and not order.trades
+        if is_void and self.engine.now_ms - order.time_ms > self.keeps_unfilled_ms:
             raise RejectedError("unknown_order")
         return order
 

@@ -21,6 +21,7 @@ class Market:
     lot_step: Decimal = Decimal("0.001")
     min_quantity: Decimal = ZERO
     max_quantity: Decimal = Decimal(1_000_000)
+    max_stop_quantity: Decimal = Decimal(1_000_000)  # that of an order at market
     min_notional: Decimal = ZERO
     fee_rate: Decimal = Decimal("0.0005")
     fee_per_contract: Decimal = ZERO

@@ -29,6 +29,7 @@ LIMITS = {
 class Okx(Front):
     prefix, codes = "/api/v5/", CODES
     socket_paths = ("/ws/v5/business",)
+    keeps_unfilled_ms = 7_200_000
 
     def name(self, market):
         return f"{market.base}-{market.quote}" + ("" if market.kind == "spot" else "-SWAP")
@@ -256,6 +257,7 @@ class Okx(Front):
         if market.kind == "spot":
             return row | {"instType": "SPOT", "baseCcy": market.base, "quoteCcy": market.quote}
         row |= {"instType": "SWAP", "uly": f"{market.base}-{market.quote}"}
+        row |= dict.fromkeys(("maxMktSz", "maxStopSz"), text(market.max_stop_quantity))
         settles_in = market.base if market.quote == "USD" else market.quote  # an inverse contract
         return row | {"settleCcy": settles_in, "ctVal": text(market.multiplier)}
 

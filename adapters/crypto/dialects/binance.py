@@ -162,7 +162,9 @@ class BinanceFutures(_Binance):
         if stop is None:
             return []
         if spawned := stop.get("actualOrderId"):
-            return await self._find(get_order, market, orderId=spawned) or [WAITING]
+            return await self._find(get_order, market, orderId=spawned) or [self.unshown(spawned)]
+        if stop["algoStatus"] == "FINISHED":
+            return [self.unshown(order.id)]
         return [LAPSED if stop["algoStatus"] in ("CANCELED", "EXPIRED", "REJECTED") else WAITING]
 
     async def trades(self, market: Market, execution: Execution) -> list[Trade]:

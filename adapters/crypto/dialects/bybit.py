@@ -52,6 +52,9 @@ class Bybit(TradingDialect):
     def page_size(self, market: Market) -> int:
         return 1000
 
+    def stop_caps(self, market: Market) -> list[Json]:
+        return [market["info"]["lotSizeFilter"].get("maxMktOrderQty")]
+
     async def prices(self, markets: list[Market]) -> dict[str, Prices]:
         query = _about(markets[0]) if len(markets) == 1 else {"category": _category(markets[0])}
         reply = await self.exchange.publicGetV5MarketTickers(query)

@@ -56,6 +56,9 @@ class Okx(TradingDialect):
     def page_size(self, market: Market) -> int:
         return 300
 
+    def stop_caps(self, market: Market) -> list[Json]:
+        return [market["info"].get(name) for name in ("maxMktSz", "maxStopSz")]
+
     async def prices(self, markets: list[Market]) -> dict[str, Prices]:
         kind, api = _kind(markets[0]), self.exchange
         one = {"instId": markets[0]["id"]} if len(markets) == 1 else {}
@@ -102,7 +105,9 @@ class Okx(TradingDialect):
             return []
         stop = _data(reply)[0]
         spawned = [name for name in stop.get("ordIdList") or [stop.get("ordId")] if name]
-        found = [(await self._find(market, ordId=name) or [WAITING])[0] for name in spawned]
+        found = [(await self._find(market, ordId=x) or [self.unshown(x)])[0] for x in spawned]
+        if not found and stop["state"] == "effective":
+            return [self.unshown(order.id)]
         return found or [LAPSED if stop["state"] in ("canceled", "order_failed") else WAITING]
 
     async def trades(self, market: Market, execution: Execution) -> list[Trade]:

@@ -68,6 +68,10 @@ class PublicDialect:
         )
         return min(((kind or {}).get("fetchOHLCV") or {}).get("limit") or 100, 1000)
 
+    def stop_caps(self, market: Market) -> list[Json]:
+        """Return the limits on a perpetual's stop. It trades at market, where they are lower."""
+        return [market["limits"].get("market", {}).get("max")]
+
     async def prices(self, markets: list[Market]) -> dict[str, Prices]:
         """Return prices by market id, for at least these markets, which are all of one type."""
         symbols = [market["symbol"] for market in markets]

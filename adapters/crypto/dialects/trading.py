@@ -7,16 +7,20 @@ where amounts are exact and a missing field is an error rather than a zero.
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Collection, Iterator
 from decimal import Decimal
-from typing import ClassVar, NamedTuple
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple
 
+from adapters.crypto.clock import VenueClock
+from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import Json, Market, PublicDialect, number
 from adapters.crypto.transport import ReplyError
 from adapters.errors import InputError
-from adapters.hours import DAY_MS
+from adapters.hours import DAY_MS, MINUTE_MS
 from adapters.market import Order, Payment
 
 MOST_PAGES = 100
 WEEK_MS = 7 * DAY_MS
+_SPAWNED_SHOWN_WITHIN_MS = MINUTE_MS
 
 
 class Balance(NamedTuple):
@@ -54,6 +58,10 @@ class TradingDialect(PublicDialect, ABC):
     # From this many markets on, one request for all open orders costs less than one for each.
     open_orders_together: ClassVar[int] = 2
     limits_lookups_by_second: ClassVar[bool] = True
+
+    def __init__(self, exchange: Any, clock: VenueClock, config: CcxtConfig) -> None:
+        super().__init__(exchange, clock, config)
+        self._first_missed_ms = lru_cache(1024)(lambda _name: clock.now_ms())
 
     @abstractmethod
     async def check_account(self) -> str | None:
@@ -100,6 +108,14 @@ class TradingDialect(PublicDialect, ABC):
             if error.code not in self.no_such_order:
                 raise
         return None
+
+    def unshown(self, name: str) -> Execution:
+        """Stand in for the order of a stop that has fired, where the exchange does not show it.
+
+        It may be about to. But one that ended unfilled is forgotten, and its stop guards nothing.
+        """
+        waited_ms = self.clock.now_ms() - self._first_missed_ms(name)
+        return WAITING if waited_ms < _SPAWNED_SHOWN_WITHIN_MS else LAPSED
 
     def refuse(self, reason: str, mend: str) -> InputError:
         return InputError(f"The {self.config.exchange} {reason}. {mend}.")

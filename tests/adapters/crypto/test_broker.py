@@ -102,6 +102,30 @@ async def test_an_order_and_its_funding_are_found_after_weeks_away(exchange):
 
 
 @perpetuals
+async def test_no_order_is_sized_past_what_its_stop_may_be(exchange):
+    async with ccxt_harness(exchange, max_stop_quantity=Decimal(3)) as h:
+        await h.trade(5)
+        with pytest.raises(OrderRefusedError):
+            await h.broker.submit(h.order(-5, stop="0.1"))
+        await h.broker.submit(h.order(-h.instrument.max_quantity, stop="0.1"))
+
+
+@pytest.mark.parametrize("exchange", ["binanceusdm", "okx"])
+async def test_a_stop_whose_unfilled_order_is_forgotten_does_not_rest_for_ever(exchange):
+    async with ccxt_harness(exchange) as h:
+        await h.trade(2)
+        await h.broker.submit(stop := h.order(-2, stop="0.1"))
+        h.engine.trade_manually(h.symbol, -2)
+        h.engine.set_price(h.symbol, 80)
+        reports = []
+        for away_ms in (4 * DAY_MS, 120_000):
+            h.fake.skew_ms -= away_ms
+            await h.broker.position(h.symbol)  # its refusal sets the clock
+            reports.append(await h.broker.lookup(stop))
+    assert reports == [(False, 0, ()), (True, 0, ())]
+
+
+@perpetuals
 async def test_hedge_mode_is_refused_at_the_start_and_noticed_later(exchange):
     async with ccxt_harness(exchange) as h:
         await h.trade(1)
