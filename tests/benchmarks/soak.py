@@ -1,7 +1,8 @@
 """Does anything grow? A million one-minute IF bars go through the daemon's wall-clock loop.
 
 The daemon paper-trades RRL on bars from a real Mosquitto, with a clock that the publisher moves.
-It retrains, rolls, publishes, and is scraped, and the broker is killed every 50,000 bars.
+It retrains, rolls, publishes, and is scraped, and the broker is killed every 50,000 bars. Each
+failed quote counts as an error, and the clock jumps just before the prices that go with it arrive.
 
     python -m tests.benchmarks.soak [BARS]
 """
@@ -99,6 +100,8 @@ async def soak(folder, bars):
             await run.gateway.publish(client, 5000, retain=True)
         run.gateway.published = 0
         daemon = asyncio.create_task(run_daemon(settings, run.gateway.clock))
+        feeding = asyncio.current_task()
+        daemon.add_done_callback(lambda task: task.cancelled() or feeding.cancel())  # on Ctrl-C
         await metric_reaches(run.port, "tillerd_decisions_total", 1)
         readings = {}
         while run.gateway.published < bars:
@@ -107,7 +110,9 @@ async def soak(folder, bars):
             readings[run.gateway.published] = await run.measure()
         daemon.cancel()
         await asyncio.wait([daemon])
-    return readings[100_000], readings[max(readings)]
+    early = readings[100_000]
+    early["files"] = max(early["files"], readings[50_000]["files"])  # an idle trainer holds none
+    return early, readings[max(readings)]
 
 
 def main():
