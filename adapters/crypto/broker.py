@@ -8,7 +8,7 @@ import ccxt
 
 from adapters.crypto.account import SharedAccount
 from adapters.crypto.client import Client
-from adapters.crypto.dialects.public import Json, Market, number
+from adapters.crypto.dialects.public import Json, Market, number, positive
 from adapters.crypto.dialects.trading import Trade, TradingDialect
 from adapters.crypto.limiter import Priority
 from adapters.crypto.transport import ReplyError
@@ -97,12 +97,18 @@ class CcxtBroker:
     def _params(self, order: Order) -> dict[str, Json]:
         params: dict[str, Json] = {"clientOrderId": order.id}
         if order.stop_price is not None:
-            params["stopLossPrice"] = f"{order.stop_price:f}"
+            params["stopLossPrice"] = f"{self._within_price_limits(order.stop_price):f}"
         elif order.limit_price is not None:
             params["timeInForce"] = "IOC"
         if self._market["swap"] and (order.reduce_only or order.stop_price is not None):
             params["reduceOnly"] = True
         return params | self._dialect.order_params(self._market, order)
+
+    def _within_price_limits(self, price: Decimal) -> Decimal:
+        """A small position's stop lies so far off that the exchange would not take its price."""
+        limits = self._market["limits"]["price"]
+        price = max(price, positive(limits["min"]) or price)
+        return min(price, positive(limits["max"]) or price)
 
     async def _report(self, order: Order) -> OrderReport | None:
         executions = await self._dialect.find(self._market, order)

@@ -146,6 +146,7 @@ class Binance(Front):
         }
 
     def market_row(self, market, notional_filter):
+        prices = {"minPrice": text(market.min_price), "maxPrice": text(market.max_price)}
         sizes = {"minQty": text(market.min_quantity), "maxQty": text(market.max_quantity)}
         return {
             "symbol": self.name(market),
@@ -154,7 +155,7 @@ class Binance(Front):
             "quoteAsset": market.quote,
             "orderTypes": ["LIMIT", "MARKET", "STOP_MARKET"],
             "filters": [
-                {"filterType": "PRICE_FILTER", "tickSize": text(market.tick)},
+                {"filterType": "PRICE_FILTER", "tickSize": text(market.tick), **prices},
                 {"filterType": "LOT_SIZE", "stepSize": text(market.lot_step), **sizes},
                 {
                     "filterType": "MARKET_LOT_SIZE",

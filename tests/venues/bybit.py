@@ -237,7 +237,8 @@ class Bybit(Front):
     def market_row(self, market):
         row = {"symbol": self.name(market), "baseCoin": market.base, "quoteCoin": market.quote}
         row |= {"status": "Trading" if market.is_open else "Closed"}
-        row |= {"priceFilter": {"tickSize": text(market.tick)}}
+        prices = {"minPrice": text(market.min_price), "maxPrice": text(market.max_price)}
+        row |= {"priceFilter": {"tickSize": text(market.tick), **prices}}
         sizes = {"minOrderQty": text(market.min_quantity), "maxOrderQty": text(market.max_quantity)}
         step, least = text(market.lot_step), text(market.min_notional)
         if market.kind == "spot":

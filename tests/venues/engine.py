@@ -216,7 +216,7 @@ class Engine:
             duplicate=twin and twin.status == "open",
             lot=size % market.lot_step,
             size=not size or not market.min_quantity <= size <= min(most, market.max_quantity),
-            tick=any(price <= 0 or price % market.tick for price in prices),
+            tick=not all(map(market.takes_price, prices)),
             notional=value < market.min_notional and not order.reduce_only,
         )
 

@@ -18,6 +18,8 @@ class Market:
     quote: str = "USDT"
     multiplier: Decimal = Decimal(1)
     tick: Decimal = Decimal("0.01")
+    min_price: Decimal = ZERO
+    max_price: Decimal = Decimal(10**9)
     lot_step: Decimal = Decimal("0.001")
     min_quantity: Decimal = ZERO
     max_quantity: Decimal = Decimal(1_000_000)
@@ -40,6 +42,9 @@ class Market:
     funding_every_ms: int | None = None
     expiry_ms: int | None = None
     is_open: bool = True
+
+    def takes_price(self, price):
+        return price > 0 and self.min_price <= price <= self.max_price and not price % self.tick
 
     def to_tick(self, price):
         return max(1, round(Decimal(str(price)) / self.tick)) * self.tick

@@ -125,6 +125,15 @@ async def test_a_stop_whose_unfilled_order_is_forgotten_does_not_rest_for_ever(e
     assert reports == [(False, 0, ()), (True, 0, ())]
 
 
+@pytest.mark.parametrize("exchange", ["binanceusdm", "bybit"])
+@pytest.mark.parametrize(("held", "distance", "rests_at"), [(1, "0.99", 5), (-1, "50", 2000)])
+async def test_a_stop_past_the_markets_prices_rests_at_the_last(exchange, held, distance, rests_at):
+    async with ccxt_harness(exchange, min_price=Decimal(5), max_price=Decimal(2000)) as h:
+        await h.trade(held)
+        await h.broker.submit(h.order(-held, stop=distance))
+        assert [stop.stop_price for stop in h.engine.open_orders()] == [rests_at]
+
+
 @perpetuals
 async def test_hedge_mode_is_refused_at_the_start_and_noticed_later(exchange):
     async with ccxt_harness(exchange) as h:
