@@ -21,8 +21,6 @@ from pydantic import ConfigDict, TypeAdapter
 from deploy.grafana import build_dashboard
 from tests.servers import PATIENCE_S, eventually, free_port, program, running
 
-pytestmark = pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")  # not in every Grafana
-
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 DASHBOARD = DEPLOY / "grafana/dashboards/tillerd.json"
