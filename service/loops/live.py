@@ -38,7 +38,7 @@ class LiveLoop:
         self._marker = Marker(book.trader, feed, portfolio, self._contained)
         self._stopping = False
         self._day: int | None = None
-        self._timed_decisions = book.trader.state.decisions
+        self._timed_decisions = self._earlier_decisions = book.trader.state.decisions
         self._orphans_cleared = False
         self._reconcile_at_s = -math.inf
         self._reconnects = venue.reconnects
@@ -81,7 +81,7 @@ class LiveLoop:
         with self._contained("reading the clock"):
             self._follow_clock()
         with self._contained("recovering orders"):
-            await self._trader.execution.recover()
+            await self._trader.execution.recover(self._venue_ms())
         await self._cancel_orphans()
 
     async def _cycle(self, request_retrain: RequestRetrain, on_decision: OnDecision) -> None:
@@ -128,6 +128,8 @@ class LiveLoop:
             book.bar_closed_wall_ms, self._venue_ms(), book.plan.interval_ms
         )
         book.bars_overdue = overdue
+        if overdue >= 1 and self._trader.state.decisions == self._earlier_decisions:
+            self._trader.state.due = False  # it is from before this start, and a newer bar is due
         if overdue >= self._portfolio.risk.stale_bars:
             switches.latch(Switch.STALE_BARS, f"No bar has come for {overdue:.0f} intervals.")
         else:

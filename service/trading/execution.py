@@ -79,10 +79,11 @@ class Execution:
         self.state.last_number = number
         return f"{self._id_prefix}{number:011x}"
 
-    async def recover(self) -> None:
+    async def recover(self, venue_ms: int) -> None:
         """At start-up: step past any id that the journal missed, and look up each working order."""
         if self.state.last_number:
-            self.new_id(self._page.clock())
+            self.state.last_number += _IDS_PER_SECOND
+            self.new_id(venue_ms)
         await self.refresh(list(self.working.values()))
 
     def in_flight(self) -> list[OrderRecord]:

@@ -35,6 +35,7 @@ class Protection:
         self._execution = execution
         self._switches = switches
         self._checked_at_number = 0
+        self._newest: tuple[OrderRecord, int] | None = None  # the last stop placed, and its number
 
     def stops(self) -> list[OrderRecord]:
         return [r for r in self._execution.working.values() if r.order.stop_price is not None]
@@ -54,16 +55,27 @@ class Protection:
             return
         stop_price = self._stop_price()
         fitting = self._fitting(stop_price) if stop_price else []
-        if stop_price and not await self._cover(fitting, stop_price, decision_ms):
-            if self._switches.effect < Effect.FLATTEN:
-                self._switches.latch(Switch.UNPROTECTED, "No stop could be placed at the venue.")
-            return
-        self._switches.clear(Switch.UNPROTECTED)
-        if execution.in_flight():  # the position may be about to change
-            return
+        dropped = stop_price is not None and self._was_dropped()
+        covered = stop_price is None or await self._cover(fitting, stop_price, decision_ms)
+        if covered and not dropped:
+            self._switches.clear(Switch.UNPROTECTED)
+        elif self._switches.effect < Effect.FLATTEN:
+            self._switches.latch(Switch.UNPROTECTED, "The venue has not taken, or kept, the stop.")
+        if covered and not execution.in_flight():  # else the position may be about to change
+            await self._cancel_all_but(fitting)
+
+    async def _cancel_all_but(self, fitting: list[OrderRecord]) -> None:
         for record in self.stops():
             if record not in fitting and not record.cancelling:
-                await execution.cancel(record)
+                await self._execution.cancel(record)
+
+    def _was_dropped(self) -> bool:
+        """Say whether the venue ended the last stop unasked, with no later order to explain it."""
+        if self._newest is None:
+            return False
+        record, number = self._newest
+        unasked = record.status == "cancelled" and not (record.cancelling or record.booked)
+        return unasked and number == self._execution.state.last_number
 
     def _can_do_no_better(self) -> bool:
         """While flattening, a stop that is too large will do, and none can rest past its price."""
@@ -107,6 +119,9 @@ class Protection:
             order_id, now_ms = execution.new_id(decision_ms), self._page.clock()
             order = Order(order_id, ledger.symbol, now_ms, quantity, price, None, True, price)
             record = await execution.send(order, decision_ms, "stop")
+            self._newest = record, execution.state.last_number
+            if _is_resting(record) and len(self.stops()) > len(fitting) + 1:
+                await execution.refresh([record])  # before an old stop is given up for it
             if not _is_resting(record):
                 return False
             fitting.append(record)

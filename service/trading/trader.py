@@ -24,6 +24,8 @@ from service.trading.switches import Effect, Switches
 if TYPE_CHECKING:
     from service.trading.portfolio import Portfolio
 
+_MOVED_PRICE = Decimal("0.005")
+
 
 @dataclass(slots=True)
 class TraderState:
@@ -237,7 +239,7 @@ class Trader:
         state.rolled_position = None
         mark_due_ms = self.page.clock() + 1000 * self._portfolio.execution.mark_interval_s
         while wanted != ledger.position:
-            held = ledger.position
+            held, slippage = ledger.position, ledger.slippage
             allowed = self._allowed(wanted, held, quote, limits)
             quantity = sizer.next_quantity(held, allowed, quote.mark)
             if not quantity:
@@ -251,7 +253,9 @@ class Trader:
                 return
             if abs(allowed - held - quantity) < self.instrument.lot_step:
                 break
-            if self.page.clock() > mark_due_ms:  # the rest waits for a fresh price, and its stop
+            # The rest waits for a fresh price if this one is old, or a fill has shown it wrong.
+            improvement = (slippage - ledger.slippage) / (abs(quantity) * ledger.multiplier)
+            if self.page.clock() > mark_due_ms or improvement > _MOVED_PRICE * quote.mark:
                 self._note_limits(limits)
                 return
         if not self.switches.effect:  # else the rest is traded when the switch clears

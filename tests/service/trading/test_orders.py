@@ -177,6 +177,14 @@ async def test_a_reversal_closes_with_a_reduce_only_order_and_then_opens(rig):
     assert rig.exposure == pytest.approx(-0.5, abs=0.02)
 
 
+@scene("perpetual")
+async def test_a_reversal_whose_first_fill_shows_that_the_price_has_jumped_is_sized_anew(rig):
+    await rig.aim(1)
+    rig.weather.ambushes["submit"] = lambda: rig.move(1.15)
+    await rig.aim(-1, then_s=10)
+    assert rig.exposure == pytest.approx(-1, abs=0.01)
+
+
 @scene("spot")
 async def test_a_negative_target_on_spot_is_flat(rig):
     await rig.aim(0.5)

@@ -61,6 +61,18 @@ async def test_the_old_stop_stays_and_no_risk_is_added_until_a_new_one_rests(rig
     assert rig.exposure == pytest.approx(1, abs=0.01)
 
 
+@scene("perpetual")
+async def test_a_venue_that_acknowledges_stops_and_then_drops_them_is_given_no_more_risk(rig):
+    await rig.aim(0.5)
+    for tenth in range(600):
+        for stop in rig.stops:
+            rig.engine.cancel(stop)
+        rig.listing.target = 1 if tenth > 400 else 0.5
+        await sleep(0.1)
+    assert (rig.held, rig.switches) == (50, {"unprotected"})
+    await rig.recovers()
+
+
 @scene(*DERIVATIVES)
 async def test_a_stop_that_someone_cancels_is_placed_again(rig):
     await rig.aim(1)

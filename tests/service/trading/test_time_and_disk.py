@@ -45,6 +45,19 @@ async def test_a_restart_trades_the_bar_that_it_missed_and_not_its_unfinished_ol
     assert (rig.starts, len(rig.sent), rig.exposure) == (2, 1, pytest.approx(0.3, abs=0.01))
 
 
+@scene()
+async def test_a_restart_does_not_trade_an_old_target_while_a_newer_bar_is_on_its_way(rig):
+    await rig.aim(0.5)
+    rig.downtime_s = 20
+    rig.befall("submit", "crash")
+    await rig.aim(0)
+    rig.world.set_feed(rig.listing, "stalled")
+    await rig.aim(0.5, then_s=25)
+    rig.world.set_feed(rig.listing, "flowing")
+    await rig.recovers()
+    assert (rig.starts, len(rig.sent)) == (2, 1)
+
+
 @scene("perpetual")
 async def test_a_bar_that_is_not_all_numbers_is_missing_and_blocks_nothing(rig):
     await rig.aim(math.nan)
@@ -95,6 +108,7 @@ async def test_a_full_disk_does_not_stop_a_flatten(rig):
 
 @scene()
 async def test_a_flatten_that_the_journal_lost_halts_the_next_start_and_its_id_is_not_reused(rig):
+    rig.set_clock(-50_000)
     await rig.aim(1)
     rig.disk.fill()
     rig.command("halt")
