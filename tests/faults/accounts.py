@@ -13,7 +13,7 @@ class TrueAccount:
         self._world, self._engine = world, world.engine
         self._symbols = [symbol for listing in listings for symbol in listing.symbols]
         self._spot = all(listing.kind == "spot" for listing in listings)
-        self.capital = self.peak = self._cash = CAPITAL * len(listings)
+        self.capital = self.peak = self.trough = self._cash = CAPITAL * len(listings)
         self.worst_loss = ZERO  # from the peak, as a fraction of it
         self.least_share = Decimal(1)
         self._engine.on_trade.append(self._book)
@@ -40,7 +40,7 @@ class TrueAccount:
 
     def follow(self, all_books_equity):
         equity = self.equity()
-        self.peak = max(self.peak, equity)
+        self.peak, self.trough = max(self.peak, equity), min(self.trough, equity)
         self.worst_loss = max(self.worst_loss, 1 - equity / self.peak)
         self.least_share = min(self.least_share, self.backed_share(all_books_equity))
 

@@ -137,7 +137,9 @@ class BookJudge:
     def note_allowance(self):
         """Keep the largest position that the cap has allowed since the last quote."""
         judge, market = self._judge, self.listing.markets[0]
-        equity = self.account.equity() * self.account.backed_share(judge.account.equity())
+        # After a withdrawal, another book's gain counts as backing until that book has marked it.
+        claims = judge.account.trough if len(judge.books) > 1 else judge.account.equity()
+        equity = self.account.equity() * self.account.backed_share(claims)
         price = self._engine.marks[self._world.symbol(self.listing)]
         self._allowance = max(self._allowance, judge.leverage * equity / price / market.multiplier)
 
