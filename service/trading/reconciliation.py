@@ -51,8 +51,8 @@ class Reconciler:
         stops ordering, and is taken over at `price` so that the loss switches guard what is held.
         """
         execution, ledger = self._execution, self._ledger
+        now_s = asyncio.get_running_loop().time()  # of the reading: a slow look-up proves nothing
         answered = await execution.refresh(list(execution.working.values()))
-        now_s = asyncio.get_running_loop().time()
         if held == ledger.position or not answered or execution.unsettled():
             self._dispute = None
         elif self._dispute != (held, ledger.position):

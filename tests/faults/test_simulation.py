@@ -18,6 +18,10 @@ def test_no_schedule_of_faults_breaks_a_rule(first_seed):
     assert {"fills", "roll", "crash-after", "late", "full disk", "operator switch"} <= set(seen)
 
 
+def test_a_slow_look_up_does_not_make_a_lagging_position_seem_to_have_lasted():
+    assert run_schedule(3887)[0] is None
+
+
 def test_a_seed_always_gives_the_same_schedule():
     assert run_schedule(3) == run_schedule(3) != run_schedule(4)
 
