@@ -87,7 +87,7 @@ class TradingOptions:
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Turn each parameter whose type is a dataclass into one option for each of its fields."""
     groups: dict[str, Any] = {}
-    parameters = []
+    parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command, eval_str=True).parameters.values():
         if dataclasses.is_dataclass(parameter.annotation):
             groups[parameter.name] = parameter.annotation

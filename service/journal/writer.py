@@ -28,7 +28,7 @@ _BOUND_TERMS = ("instrument", "multiplier", "interval_ms", "strategy", "capital"
 _ROWS_PER_STATEMENT = 64
 
 sqlite3.register_adapter(Decimal, str)
-_adapter: Callable[[type[Any]], TypeAdapter[Any]] = cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _log = structlog.get_logger()
 
 
