@@ -7,7 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 MINUTE_MS = 60_000
-DAY_MS = 86_400_000
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+WEEK_MS = 7 * DAY_MS
+FIRST_MONDAY = 4  # the day from which weeks count
 _EPOCH = date(1970, 1, 1)
 
 

@@ -21,7 +21,7 @@ _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 10.0
 
 Receiver = Callable[[aiomqtt.Message], None]
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 # The client logs each failed attempt. We report an outage once.
 logging.getLogger("mqtt").setLevel(logging.CRITICAL)
 
@@ -105,7 +105,7 @@ class MqttBroker:
             if loop.time() - began_s > 2 * _LAST_RETRY_S:
                 delay_s = _FIRST_RETRY_S
             if delay_s == _FIRST_RETRY_S:
-                log.warning("No connection to %s: %s. Trying again until it works.", self, cause)
+                _log.warning("No connection to %s: %s. Trying again until it works.", self, cause)
             await asyncio.sleep(delay_s)
             delay_s = min(2 * delay_s, _LAST_RETRY_S)
 

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from adapters.bars import Bar, Bars
 from adapters.errors import InputError, VenueError
+from adapters.hours import MINUTE_MS, WEEK_MS
 from adapters.intervals import format_interval
 from adapters.market import Instrument, Quote, to_decimal
 from adapters.mqtt import MqttBroker, subscribe, topic, until_lost
@@ -24,15 +25,15 @@ from adapters.wall_clock import wall_ms
 
 Seed = Callable[[Instrument, int], Bars | None]  # given an interval in milliseconds
 
-_SESSION_S = 7 * 86_400
+_SESSION_S = WEEK_MS // 1000
 _CLOCK_TOLERANCE_MS = 2_000
-_QUOTE_LIFETIME_MS = 60_000
+_QUOTE_LIFETIME_MS = MINUTE_MS
 _BARS_UNTIL_STALE = 3
 _MAX_CONTRACTS = 16
 _FIRST_BARS_WAIT_S = 5
 _WARNING_SPACING_S = 10
 
-log = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class MqttVenue:
@@ -244,7 +245,7 @@ class MqttFeed:
     def _refuse(self, name: str, cause: str) -> None:
         if time.monotonic() >= self._quiet_until_s:
             self._quiet_until_s = time.monotonic() + _WARNING_SPACING_S
-            log.warning("Dropped what came on %.200r: %s.", name, cause)
+            _log.warning("Dropped what came on %.200r: %s.", name, cause)
 
     def _close_ms(self, open_ms: int) -> int:
         return self._hours.bar_close_ms(open_ms, self._interval_ms)

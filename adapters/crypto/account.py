@@ -10,14 +10,14 @@ from adapters.crypto.dialects.trading import Balance, TradingDialect
 from adapters.crypto.limiter import Priority
 from adapters.crypto.quotes import FEW_MARKETS, REUSE_S
 from adapters.crypto.sharing import SharedRequest
-from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS
 from adapters.market import ZERO, Order, Payment
 
 _NO_BALANCE = Balance(ZERO, ZERO)
 _POSITION_SPACING_S = 0.25
 _FUNDING_REUSE_S = 20
 _FUNDING_KEPT_MS = 89 * DAY_MS  # no exchange serves it for longer
-_FUNDING_SHOWN_WITHIN_MS = 60 * MINUTE_MS
+_FUNDING_SHOWN_WITHIN_MS = HOUR_MS
 
 
 class SharedAccount:

@@ -9,11 +9,9 @@ from adapters.crypto.client import Client
 from adapters.crypto.dialects.public import Json, Market
 from adapters.crypto.limiter import Priority
 from adapters.errors import InputError
-from adapters.hours import DAY_MS
+from adapters.hours import DAY_MS, FIRST_MONDAY, WEEK_MS
 from adapters.intervals import format_interval
 
-_WEEK_MS = 7 * DAY_MS
-_FIRST_MONDAY_MS = 4 * DAY_MS
 _LONGEST_MARGIN_MS = 1500
 
 
@@ -27,7 +25,7 @@ class Candles:
 
     def open_after(self, time_ms: int) -> int:
         """Return when the first bar after that moment opens."""
-        origin_ms = _FIRST_MONDAY_MS if self.interval_ms == _WEEK_MS else 0
+        origin_ms = FIRST_MONDAY * DAY_MS if self.interval_ms == WEEK_MS else 0
         return time_ms + self.interval_ms - (time_ms - origin_ms) % self.interval_ms
 
     async def closed(self, since_ms: int, until_ms: int, priority: Priority) -> list[Bar]:
@@ -52,7 +50,7 @@ class Candles:
     async def _page(self, since_ms: int, count: int) -> list[Bar]:
         clock, symbol = self._client.clock, self._market["symbol"]
         # ccxt rounds `since` up to a Thursday on Bybit, which would skip the Monday before it.
-        ask_ms = max(0, since_ms - _WEEK_MS) if self.interval_ms == _WEEK_MS else since_ms
+        ask_ms = max(0, since_ms - WEEK_MS) if self.interval_ms == WEEK_MS else since_ms
         asked_ms = clock.now_ms()
         rows = await self._client.exchange.fetch_ohlcv(symbol, self.timeframe, ask_ms, count)
         newest_ms = max((row[0] for row in rows), default=0)

@@ -2,6 +2,8 @@
 
 import time
 
+from adapters.wall_clock import wall_ms
+
 _SLOW_READING_MS = 100
 
 
@@ -18,7 +20,7 @@ class VenueClock:
 
     def now_ms(self) -> int:
         if self._offset_ms is None:
-            return time.time_ns() // 1_000_000
+            return wall_ms()
         return monotonic_ms() + self._offset_ms
 
     def set(self, venue_ms: int, uncertainty_ms: int) -> None:
@@ -26,4 +28,4 @@ class VenueClock:
         agrees = self._offset_ms is not None and 0 <= self.now_ms() - venue_ms <= uncertainty_ms
         if not (agrees and uncertainty_ms > _SLOW_READING_MS):
             self._offset_ms = venue_ms - monotonic_ms()
-        self.skew_ms = time.time_ns() // 1_000_000 - self.now_ms()
+        self.skew_ms = wall_ms() - self.now_ms()

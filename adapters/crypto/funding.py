@@ -8,11 +8,10 @@ from adapters.bars import Bar
 from adapters.crypto.client import Client
 from adapters.crypto.dialects.public import Market, number
 from adapters.crypto.limiter import Priority
-from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS
 
 Rates = dict[int, float]  # by the time of settlement
 
-_HOUR_MS = 60 * MINUTE_MS
 _PAGE = 100
 _READ_AHEAD_MS = 30 * DAY_MS
 _STAMP_SLACK_MS = 499  # Binance stamps a settlement a few milliseconds past its hour
@@ -24,7 +23,7 @@ class FundingRates:
         self._client, self._symbol, self._interval_ms = client, market["symbol"], interval_ms
         self._applies = market["swap"] and client.exchange.has.get("fetchFundingRateHistory")
         self._read: tuple[int, int, Rates] = (0, 0, {})
-        self._period_ms = _HOUR_MS  # settlements fall on multiples of this
+        self._period_ms = HOUR_MS  # settlements fall on multiples of this
         self._found_ms = self._confirmed_ms = 0  # the latest rate, and until when none is missing
         self._uncharged: Rates = {}
         self._asking: asyncio.Task[None] | None = None

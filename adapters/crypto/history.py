@@ -2,10 +2,7 @@
 
 import asyncio
 import hashlib
-import io
-import os
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,10 +16,11 @@ from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import Market
 from adapters.crypto.funding import FundingRates
 from adapters.crypto.limiter import Priority
-from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.disk import replacing, sync
+from adapters.hours import MINUTE_MS, WEEK_MS
 
 PAGE_BARS = 1000
-_HOLE_MAY_FILL_MS = 7 * DAY_MS
+_HOLE_MAY_FILL_MS = WEEK_MS
 _log = structlog.get_logger()
 
 
@@ -93,16 +91,11 @@ def _load(path: Path, interval_ms: int) -> Bars | None:
 
 
 def _save(path: Path, rows: list[Bar]) -> None:
-    content, draft = io.BytesIO(), path.with_suffix(f".{os.getpid()}.part")
-    np.save(content, np.array(rows))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            file.write(content.getvalue())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        with replacing(path) as draft:
+            with draft.open("wb") as file:  # given a name, NumPy would add a suffix to it
+                np.save(file, np.array(rows))
+            sync(draft)
     except OSError as error:
         _log.warning("bars not cached", error=str(error))
-        with suppress(OSError):
-            draft.unlink()

@@ -6,11 +6,12 @@ import polars as pl
 
 from adapters.errors import InputError
 from adapters.files.columns import PRICES
-from adapters.files.findings import Findings, counted
+from adapters.files.findings import Findings
 from adapters.files.labels import label_of
 from adapters.files.options import ReadOptions
 from adapters.files.rows import NUMBERS
-from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.hours import DAY_MS, HOUR_MS
+from adapters.wording import counted
 
 _OPEN, _HIGH, _LOW, _CLOSE = map(pl.col, PRICES)
 _HAS_RANGE = (_LOW > 0) & (_HIGH > 0)
@@ -22,7 +23,7 @@ _FAULTS = {
         _HAS_RANGE & ~_CLOSE.is_between(_LOW / 2, _HIGH * 2)
     ),
 }
-_NOON_MS, _EVENING_MS = 12 * 60 * MINUTE_MS, 17 * 60 * MINUTE_MS
+_NOON_MS, _EVENING_MS = 12 * HOUR_MS, 17 * HOUR_MS
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import polars as pl
 
 from adapters.errors import InputError
 from adapters.files.cells import is_clock, is_number, is_serial, is_stamp, plain_number
-from adapters.files.findings import listed, quoted
 from adapters.files.layout import Column
 from adapters.files.names import AFFIXED, meaning, names_another_figure, words
 from adapters.files.numbers import proven_mark, read_numbers, tidy
 from adapters.files.options import ReadOptions
+from adapters.wording import listed, quoted
 
 PRICES = ("open", "high", "low", "close")
 ROLES = ("time", "clock", *PRICES, "volume", "funding", "symbol")

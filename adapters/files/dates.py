@@ -6,7 +6,7 @@ from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
 
-from adapters.hours import MINUTE_MS, day_number
+from adapters.hours import HOUR_MS, MINUTE_MS, day_number
 
 ORDERS = ("dmy", "mdy", "ymd")
 YEARS = range(1800, 2200)
@@ -121,7 +121,7 @@ def offset_in(name: str) -> int | None:
 def _with_zone(time_ms: int, zone: str | None) -> Clock:
     zone = zone and zone.strip("() ")
     if zone and zone.lower() in _ZONE_HOURS:
-        return Clock(time_ms, _ZONE_HOURS[zone.lower()] * 60 * MINUTE_MS)
+        return Clock(time_ms, _ZONE_HOURS[zone.lower()] * HOUR_MS)
     if offset := _OFFSET.fullmatch(zone or ""):
         minutes = int(offset[2]) * 60 + int(offset[3] or 0)
         return Clock(time_ms, int(f"{offset[1]}{minutes}") * MINUTE_MS)

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from adapters.files.findings import counted, listed, quoted
 from adapters.files.options import ReadOptions
 from adapters.files.reader import read_prices
 from adapters.files.survey import find_gaps, find_jumps
 from adapters.intervals import format_interval
 from adapters.market import Instrument
+from adapters.wording import counted, listed, quoted
 
 _SHOWN = 5
 

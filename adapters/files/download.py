@@ -1,6 +1,5 @@
 """History from an exchange or from akshare, saved as a file that needs no option to read."""
 
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from adapters.bars import Bar, Bars
+from adapters.disk import sync
 from adapters.errors import InputError
 from adapters.hours import DAY_MS
 from adapters.intervals import format_interval
@@ -55,8 +55,7 @@ async def download(
         rows = _as_written(await fetch, wanted)
         draft = pages / "draft"
         rows.write_parquet(draft) if out.suffix.lower() == ".parquet" else rows.write_csv(draft)
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
+        sync(draft)
         _check(wanted, out, overwrite=overwrite)
         draft.replace(out)
         shutil.rmtree(pages)

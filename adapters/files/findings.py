@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import SupportsInt
 
+from adapters.wording import counted
+
 
 @dataclass
 class Findings:
@@ -32,18 +34,3 @@ class Findings:
             *(f"Repaired {counted(n, 'row')}: {how}." for how, n in self.repaired.items()),
             *self.odd,
         )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def quoted(text: object) -> str:
-    """Return a cell as a message may show it: short, and with control characters escaped."""
-    text = str(text).strip()
-    return repr(text if len(text) <= 60 else f"{text[:57]}...")
-
-
-def listed(texts: list[str]) -> str:
-    shown = ", ".join(map(quoted, texts[:6]))
-    return shown if len(texts) <= 6 else f"{shown} and {len(texts) - 6:,} more"

@@ -13,7 +13,7 @@ from adapters.errors import InputError
 from adapters.files import timing
 from adapters.files.checks import Checks
 from adapters.files.columns import PRICES, Roles
-from adapters.files.findings import Findings, quoted
+from adapters.files.findings import Findings
 from adapters.files.instruments import by_instrument, symbol_of_file
 from adapters.files.labels import Labeller, dates_in, like_rows
 from adapters.files.options import ReadOptions
@@ -25,6 +25,7 @@ from adapters.files.tables import open_table
 from adapters.files.zones import is_zone
 from adapters.hours import DAY_MS, AlwaysOpen, Hours
 from adapters.intervals import parse_interval
+from adapters.wording import quoted
 
 _NO_OPTIONS, _ALWAYS_OPEN = ReadOptions(), AlwaysOpen()
 

@@ -8,11 +8,10 @@ from adapters.errors import InputError
 from adapters.files.findings import Findings
 from adapters.files.timing import Times
 from adapters.files.zones import midnights
-from adapters.hours import DAY_MS, MINUTE_MS, AlwaysOpen, Hours
+from adapters.hours import DAY_MS, FIRST_MONDAY, MINUTE_MS, AlwaysOpen, Hours
 from adapters.intervals import format_interval
 
 _BREAK_MS = 30 * MINUTE_MS
-_FIRST_MONDAY = 4
 
 
 def resample(bars: Bars, interval_ms: int, hours: Hours, findings: Findings) -> Bars:
@@ -38,7 +37,7 @@ def resample(bars: Bars, interval_ms: int, hours: Hours, findings: Findings) -> 
 
 def _day_starts(bars: Bars, interval_ms: int, hours: Hours) -> Times:
     days = hours.trading_days(bars.time_ms, bars.interval_ms)
-    first_days = days - (days - _FIRST_MONDAY) % (interval_ms // DAY_MS)
+    first_days = days - (days - FIRST_MONDAY) % (interval_ms // DAY_MS)
     return midnights(pl.Series(first_days), hours.zone).to_numpy()
 
 

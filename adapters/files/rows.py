@@ -9,13 +9,14 @@ from adapters.errors import InputError
 from adapters.files.cells import plain_number
 from adapters.files.columns import PRICES, Roles, assign_roles
 from adapters.files.dates import offset_in
-from adapters.files.findings import Findings, quoted
+from adapters.files.findings import Findings
 from adapters.files.layout import Layout, find_layout
 from adapters.files.names import meaning
 from adapters.files.numbers import MARKS, decimal_mark, proven_mark, read_numbers, tidy
 from adapters.files.options import ReadOptions
 from adapters.files.stamps import StampReader
 from adapters.files.tables import Table
+from adapters.wording import quoted
 
 NUMBERS = (*PRICES, "volume", "funding")
 _TOTALS = r"(?i)total|sum|average|gesamt|合计|小计|总计|合計|小計|總計"

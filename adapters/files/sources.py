@@ -11,7 +11,8 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from adapters.errors import InputError
-from adapters.files.findings import Findings, quoted
+from adapters.files.findings import Findings
+from adapters.wording import quoted
 
 MAX_BYTES = 2 * 2**30
 _CHUNK_BYTES = 2**18

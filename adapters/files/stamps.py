@@ -14,10 +14,10 @@ import polars as pl
 from adapters.errors import InputError
 from adapters.files.cells import MIN_EPOCH, SERIAL_DAYS
 from adapters.files.dates import DATE_AND_CLOCK, ORDERS, Clock, read_clock, read_date
-from adapters.files.findings import quoted
 from adapters.files.options import ReadOptions
 from adapters.files.zones import is_zone, to_utc, to_wall
 from adapters.hours import DAY_MS
+from adapters.wording import quoted
 
 _REGULAR = re.compile(
     r"(\d{4}(?P<iso>[-/.])\d\d?.\d\d?|\d\d?(?P<mark>[-/.])\d\d?.\d{4})"

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.bars import Bars
-from adapters.hours import DAY_MS, AlwaysOpen, Hours
+from adapters.hours import DAY_MS, WEEK_MS, AlwaysOpen, Hours
 from adapters.market import Instrument
 
 _SPLITS = (1.5, 2, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 50, 100, 1000)
@@ -48,7 +48,7 @@ def _habitual_bars(bars: Bars, until_ms: NDArray[np.int64]) -> NDArray[np.int64]
     if bars.interval_ms > DAY_MS or days[-1] - days[0] < 3:
         return -((int(bars.time_ms[0]) - until_ms) // bars.interval_ms)
     week = (_usual(days % 7)[:, None] * DAY_MS + _usual(clocks)).ravel()
-    weeks, rest_ms = np.divmod(until_ms, 7 * DAY_MS)
+    weeks, rest_ms = np.divmod(until_ms, WEEK_MS)
     return np.asarray(weeks * len(week) + np.searchsorted(week, rest_ms))
 
 

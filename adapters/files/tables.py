@@ -10,9 +10,10 @@ import polars as pl
 
 from adapters.errors import InputError
 from adapters.files.cells import Row, is_data
-from adapters.files.findings import Findings, listed
+from adapters.files.findings import Findings
 from adapters.files.sources import Source
 from adapters.files.text import HEAD_ROWS, as_delimited, count_lines, split_head, without_torn_line
+from adapters.wording import listed
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 2_000

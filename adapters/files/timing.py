@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 
 from adapters.errors import InputError
 from adapters.files.checks import Checks
-from adapters.files.findings import counted
 from adapters.files.labels import label_of
 from adapters.files.layout import Column
 from adapters.files.options import ReadOptions
 from adapters.files.zones import midnights, to_utc, to_wall
-from adapters.hours import DAY_MS, MINUTE_MS, Hours
+from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS, Hours
 from adapters.intervals import format_interval
+from adapters.wording import counted
 
 Times = NDArray[np.int64]
 _SAMPLE_ROWS = 30_000
 _HOURS_SAMPLE_ROWS = 3_000
-_SHORTEST_DAY_MS = 20 * 60 * MINUTE_MS
+_SHORTEST_DAY_MS = 20 * HOUR_MS
 
 
 @dataclass(frozen=True)

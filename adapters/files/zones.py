@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.hours import DAY_MS, HOUR_MS
 
 
 def is_zone(name: str) -> bool:
@@ -38,5 +38,5 @@ def to_wall(utc: pl.Series, zone: str) -> pl.Series:
 def midnights(days: pl.Series, zone: str) -> pl.Series:
     """Return when each day begins in the zone: at 01:00 where its clocks skip midnight."""
     distinct = days.unique() * DAY_MS
-    begins = to_utc(distinct, zone).fill_null(to_utc(distinct + 60 * MINUTE_MS, zone))
+    begins = to_utc(distinct, zone).fill_null(to_utc(distinct + HOUR_MS, zone))
     return (days * DAY_MS).replace_strict(distinct, begins)

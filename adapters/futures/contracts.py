@@ -13,7 +13,14 @@ from adapters.costs import BASIS_POINT, Costs, CostSchedule
 from adapters.errors import InputError
 from adapters.futures.calendar import Calendar, load_calendar
 from adapters.futures.expiries import MonthlyExpiries
-from adapters.futures.hours import DAY_PERIODS, NIGHT, FuturesHours, Timetable, parse_span
+from adapters.futures.hours import (
+    DAY_PERIODS,
+    MINUTES_A_DAY,
+    NIGHT,
+    FuturesHours,
+    Timetable,
+    parse_span,
+)
 from adapters.futures.terms import CostTerms, Terms, read_terms
 from adapters.hours import day_number
 from adapters.market import Instrument
@@ -100,7 +107,8 @@ def _timetable(name: str, spans: Mapping[str, str]) -> Timetable:
     edges = [minutes for span in timetable.values() for minutes in span]
     by_day = [timetable[each] for each in DAY_PERIODS if each in timetable]
     in_order = all(earlier <= later for earlier, later in pairwise(edges))
-    if not (by_day and in_order and by_day[-1][1] < 24 * 60 and edges[-1] - edges[0] <= 24 * 60):
+    ends_by_midnight = bool(by_day) and by_day[-1][1] < MINUTES_A_DAY
+    if not (in_order and ends_by_midnight and edges[-1] - edges[0] <= MINUTES_A_DAY):
         raise InputError(
             f"The hours of {name}, {dict(spans)}, cannot be traded. Give a morning or an afternoon "
             "that ends before midnight, and let no period overlap another."

@@ -16,7 +16,7 @@ from adapters.hours import DAY_MS, Hours, day_date, day_number
 
 DAY_PERIODS = ("morning", "afternoon")
 NIGHT = "night"
-_MINUTES_A_DAY = 24 * 60
+MINUTES_A_DAY = 24 * 60
 
 # By period, the minutes from local midnight to its open and close. A night's may pass 24 hours.
 Timetable = Mapping[str, tuple[int, int]]
@@ -159,7 +159,7 @@ class FuturesHours:
 def parse_span(text: str) -> tuple[int, int]:
     """Read "17:15-03:00" as minutes from the midnight before it opens."""
     opens, closes = (int(clock[:2]) * 60 + int(clock[3:]) for clock in text.split("-"))
-    return opens, closes if closes > opens else closes + _MINUTES_A_DAY
+    return opens, closes if closes > opens else closes + MINUTES_A_DAY
 
 
 def within_hours(bars: Bars, hours: Hours) -> Bars:

@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.bars import Bars
+from adapters.hours import HOUR_MS
 from adapters.market import Instrument
 
-_SETTLEMENT_MS = 3_600_000
+_SETTLEMENT_MS = HOUR_MS
 # A limit is rounded to the tick, and after a roll the day before is another contract's.
 _SLACK = 0.98
 

@@ -30,7 +30,7 @@ _LONGEST_RETRY_MS = 120_000
 _ROLL_LOOK_BACK_MS = 4 * DAY_MS  # past a weekend and a closure that the calendar does not know
 _KEPT_MS = 760 * DAY_MS  # IB forgets a contract two years after it expires
 
-log = structlog.get_logger()
+_log = structlog.get_logger()
 
 
 class _Slot(NamedTuple):
@@ -90,7 +90,7 @@ class IbFeed:
             try:
                 bars = list(await self.history(after_ms + 1))
             except VenueError as error:
-                log.warning("bars not fetched", instrument=self._instrument.name, error=str(error))
+                _log.warning("bars not fetched", instrument=self._instrument.name, error=str(error))
                 bars = []
             if bars:
                 after_ms, retry_ms = bars[-1].time_ms, _GRACE_MS

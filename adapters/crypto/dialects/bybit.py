@@ -7,7 +7,6 @@ from adapters.crypto.clock import VenueClock
 from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import Json, Market, Prices, number, positive, rows
 from adapters.crypto.dialects.trading import (
-    WEEK_MS,
     Balance,
     Execution,
     Trade,
@@ -16,6 +15,7 @@ from adapters.crypto.dialects.trading import (
     signed,
 )
 from adapters.crypto.limiter import Charges, Limit
+from adapters.hours import WEEK_MS
 from adapters.market import ZERO, Order, Payment
 
 _ENDED = {"Filled", "Cancelled", "PartiallyFilledCanceled", "Rejected", "Deactivated"}

@@ -15,11 +15,10 @@ from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import Json, Market, PublicDialect, number
 from adapters.crypto.transport import ReplyError
 from adapters.errors import InputError
-from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.hours import DAY_MS, MINUTE_MS, WEEK_MS
 from adapters.market import Order, Payment
 
-MOST_PAGES = 100
-WEEK_MS = 7 * DAY_MS
+_MOST_PAGES = 100
 _SPAWNED_SHOWN_WITHIN_MS = MINUTE_MS
 
 
@@ -140,5 +139,5 @@ def signed(side: str, size: Json) -> Decimal:
 
 def each_page() -> Iterator[int]:
     """Count pages, and fail rather than follow a cursor for ever."""
-    yield from range(MOST_PAGES)
-    raise ValueError(f"more than {MOST_PAGES} pages")
+    yield from range(_MOST_PAGES)
+    raise ValueError(f"more than {_MOST_PAGES} pages")

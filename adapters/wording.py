@@ -1,0 +1,16 @@
+"""Counts, cells and lists as a message shows them."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(text: object) -> str:
+    """Return a cell as a message may show it: short, and with control characters escaped."""
+    text = str(text).strip()
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def listed(texts: list[str]) -> str:
+    shown = ", ".join(map(quoted, texts[:6]))
+    return shown if len(texts) <= 6 else f"{shown} and {len(texts) - 6:,} more"
