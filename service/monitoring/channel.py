@@ -16,7 +16,7 @@ _SPACING_S = 2
 _LONGEST_RETRY_S = 300
 _TIMEOUT_S = 15
 
-log = structlog.stdlib.get_logger(__name__)
+_log = structlog.stdlib.get_logger(__name__)
 # Its warnings quote URLs and replies, and in these a token is often just part of the path.
 logging.getLogger("apprise").setLevel(logging.CRITICAL)
 
@@ -75,7 +75,7 @@ class Channel:
         sent = await asyncio.to_thread(self._send, notes)
         self._outcomes.labels("sent" if sent else "failed").inc()
         if not sent:
-            log.warning("notification-failed", url_number=self._number)
+            _log.warning("notification-failed", url_number=self._number)
             notes += self._waiting
             self._waiting.clear()
             for note in notes:

@@ -29,7 +29,7 @@ _LEVELS = {
 }
 _OUR_LOGGERS = ("tillerd", "service", "adapters", "strategies")
 
-log = structlog.stdlib.get_logger("tillerd")
+_log = structlog.stdlib.get_logger("tillerd")
 
 
 def configure_logging(settings: LogSettings, secrets: Sequence[str] = ()) -> None:
@@ -63,7 +63,7 @@ def log_event(event: Event) -> None:
     fields = {"book": event.book, "subject": event.subject, "detail": event.detail}
     fields = {key: value for key, value in fields.items() if value}
     level = _LEVELS.get(event.kind, logging.INFO)
-    log.log(
+    _log.log(
         level,
         event.kind.value,
         **{"time": iso_time(event.time_ms), **fields, **(event.values or {})},
@@ -119,4 +119,4 @@ def _spellings(secrets: Sequence[str]) -> list[str]:
 def _log_crash(
     kind: type[BaseException], error: BaseException, traceback: TracebackType | None
 ) -> None:
-    log.critical("crashed", exc_info=(kind, error, traceback))
+    _log.critical("crashed", exc_info=(kind, error, traceback))

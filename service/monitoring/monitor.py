@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _RESTART_DELAY_S = 5
 
-log = structlog.stdlib.get_logger(__name__)
+_log = structlog.stdlib.get_logger(__name__)
 
 
 class Monitor:
@@ -102,7 +102,7 @@ async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
         try:
             return await job()
         except Exception:
-            log.exception("monitoring-fault")
+            _log.exception("monitoring-fault")
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             await asyncio.sleep(_RESTART_DELAY_S)

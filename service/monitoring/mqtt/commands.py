@@ -21,7 +21,7 @@ from service.monitoring.summary import headline
 _CLOCK_TOLERANCE_MS = 30_000
 _MAX_REMEMBERED = 10_000
 
-log = structlog.stdlib.get_logger(__name__)
+_log = structlog.stdlib.get_logger(__name__)
 
 
 class CommandGate:
@@ -48,7 +48,7 @@ class CommandGate:
         objection = self._objection(request, now_ms, retained=retained)
         self._remember(request)
         if objection:
-            log.warning("command-refused", action=request.action, id=request.id, why=objection)
+            _log.warning("command-refused", action=request.action, id=request.id, why=objection)
             return Answer(id=request.id, ok=False, message=objection, time_ms=now_ms)
         return self._obey(request, now_ms)
 
@@ -86,7 +86,7 @@ class CommandGate:
             return answer(ok=True, message=headline(status), status=asdict(status))
         command = Command(request.action, request.issued_ms, request.book, reason=request.reason)
         reply = self._control.obey(command)
-        log.info("command", action=request.action, id=request.id, reply=reply.message)
+        _log.info("command", action=request.action, id=request.id, reply=reply.message)
         return answer(ok=reply.ok, message=reply.message)
 
 

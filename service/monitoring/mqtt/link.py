@@ -23,7 +23,7 @@ _MAX_WAITING_ANSWERS = 100
 _INTERVALS_PER_LIFETIME = 3
 _CHANGES_OF_STATE = (EventKind.FILL, EventKind.SWITCH_ON, EventKind.SWITCH_OFF, EventKind.ROLL)
 
-log = structlog.stdlib.get_logger(__name__)
+_log = structlog.stdlib.get_logger(__name__)
 
 
 class MqttLink:
@@ -59,7 +59,7 @@ class MqttLink:
         try:
             if self._gate:
                 await subscribe(client, self._command_topic)
-            log.info("mqtt-connected", topics=f"{self._root}/#", commands=bool(self._gate))
+            _log.info("mqtt-connected", topics=f"{self._root}/#", commands=bool(self._gate))
             self._metrics.mqtt_connected.set(1)
             async with asyncio.TaskGroup() as group:
                 group.create_task(until_lost(client))
