@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
+from adapters.disk import sync
 from adapters.wall_clock import wall_ms
 from service.control import Command
 from service.errors import UserError
@@ -38,9 +39,9 @@ def back_up(state_dir: Path, archive: Path) -> None:
                 zipped.write(_snapshot(database, scratch / database.name), database.name)
             for model in sorted((state_dir / MODELS_FOLDER).rglob("*")):
                 _add_if_present(zipped, model, model.relative_to(state_dir))
-        _sync(draft)
+        sync(draft)
         draft.rename(archive)
-        _sync(archive.parent)
+        sync(archive.parent)
 
 
 def restore_to(state_dir: Path, archive: Path) -> None:
@@ -54,7 +55,7 @@ def restore_to(state_dir: Path, archive: Path) -> None:
             # The journal goes last, so that a daemon never finds it without its models.
             for entry in sorted(scratch.iterdir(), key=lambda path: path.name == JOURNAL_NAME):
                 entry.rename(state_dir / entry.name)
-        _sync(state_dir)
+        sync(state_dir)
 
 
 def _unpack(zipped: ZipFile, folder: Path) -> None:
@@ -64,7 +65,7 @@ def _unpack(zipped: ZipFile, folder: Path) -> None:
         raise UserError(f"{zipped.filename} needs more room than {folder.parent} has.")
     zipped.extractall(folder)  # it checks each CRC, and writes nothing outside the folder
     for path in folder.rglob("*"):
-        _sync(path)
+        sync(path)
 
 
 def _hold(folder: Path) -> None:
@@ -88,14 +89,6 @@ def _add_if_present(zipped: ZipFile, path: Path, name: Path) -> None:
     with suppress(FileNotFoundError):  # the temporary file of a model being saved
         if path.is_file():
             zipped.write(path, name)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def replay(
     Example: tillerd replay prices.csv --strategy momentum --out runs/momentum
     """
     from service.configuration import settings_from_options
-    from service.research.results import to_json
+    from service.research.output import to_json
     from service.research.terminal import print_summary
 
     book = {"file": file, "read": reading, **choice.table(), **trading.book_table()}

@@ -19,7 +19,8 @@ def report(
 
     Example: tillerd report runs/momentum
     """
-    from service.research.results import REPORT_FILE, to_json, write_results
+    from service.research.output import to_json
+    from service.research.results import REPORT_FILE, write_results
     from service.research.terminal import print_summary
 
     summary = write_results(folder)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from adapters.hours import DAY_MS
+from adapters.wording import counted
 from strategies.policy import Integers
 
 MISSING = "n/a"
@@ -23,12 +24,8 @@ def money(value: float, currency: str = "") -> str:
     return f"{currency} {value:z,.{digits}f}".strip()
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def how_often(times: int) -> str:
-    return "once" if times == 1 else count(times, "time")
+    return "once" if times == 1 else counted(times, "time")
 
 
 def local_times(time_ms: Integers | Sequence[int], zone: str) -> pl.Series:

@@ -1,16 +1,13 @@
 """The files that are made from a run's journal."""
 
-import json
-import os
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
 
-from service.errors import UserError
 from service.journal.database import open_readonly
 from service.research.formats import stamps
+from service.research.output import to_json, write_text, writing
 from service.research.record import BookRecord, RunRecord, read_run
 from service.research.report import render_report
 from service.research.summary import summarise
@@ -24,34 +21,11 @@ def write_results(folder: Path) -> Summary:
     with closing(open_readonly(folder)) as connection:
         run = read_run(connection)
     summary = summarise(run)
-    with replacing(folder / "decisions.csv") as path:
+    with writing(folder / "decisions.csv") as path:
         _decisions(run).write_csv(path, float_scientific=False)
     write_text(folder / "summary.json", to_json(summary))
     write_text(folder / REPORT_FILE, render_report(run, summary))
     return summary
-
-
-def to_json(summary: Summary) -> str:
-    return json.dumps(summary, indent=2, allow_nan=False) + "\n"
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft that takes the file's place once it is whole."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        yield draft
-        draft.replace(path)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error}. Free space or mend permissions.") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def _decisions(run: RunRecord) -> pl.DataFrame:

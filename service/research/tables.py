@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from service.research.formats import MISSING, count, how_often, money, percent, ratio
+from adapters.wording import counted
+from service.research.formats import MISSING, how_often, money, percent, ratio
 from service.research.verdict import Summary
 from service.status import Switch
 
@@ -24,14 +25,14 @@ class Table:
 
 def title(summary: Summary) -> str:
     if "books" in summary:
-        return f"{summary['name'] or 'Account'}: {count(len(summary['books']), 'book')}"
+        return f"{summary['name'] or 'Account'}: {counted(len(summary['books']), 'book')}"
     return f"{summary['strategy']} on {summary['instrument']}"
 
 
 def period(summary: Summary) -> str:
     if not summary["bars"]:
         return "no bars yet"
-    bars = f"{count(summary['bars'], 'bar')} of {summary['interval']}"
+    bars = f"{counted(summary['bars'], 'bar')} of {summary['interval']}"
     return f"{summary['first_time'][:10]} to {summary['last_time'][:10]}, {bars}"
 
 
@@ -103,7 +104,7 @@ def halts(summary: Summary) -> list[str]:
     still_on = [halt for halt in summary["halts"] if not halt["cleared"]]
     lines = [_tell(halt, summary["mode"]) for halt in still_on[:_HALTS_TOLD]]
     if (untold := len(still_on) - _HALTS_TOLD) > 0:
-        lines.append(f"summary.json lists {count(untold, 'more halt')} still on.")
+        lines.append(f"summary.json lists {counted(untold, 'more halt')} still on.")
     cleared = defaultdict(list)
     for halt in summary["halts"]:
         if halt["cleared"]:

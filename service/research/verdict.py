@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from service.research.formats import count, percent, ratio
+from adapters.wording import counted
+from service.research.formats import percent, ratio
 from strategies.evaluation.significance import FEWEST_DAYS, LEVEL, Evidence, Finding
 
 Summary = dict[str, Any]
@@ -53,7 +54,7 @@ def explain_evidence(evidence: Evidence | None) -> list[str]:
         f"{ratio(own.low)} to {ratio(own.high)}, {zero} zero.",
         f"That is {_gap(lead.estimate)} buy and hold's (p = {lead.p_value:.3f} for being ahead; "
         f"an edge needs less than {LEVEL}).",
-        f"With {count(evidence.variants_tried, 'variant')} tried, the deflated Sharpe ratio is "
+        f"With {counted(evidence.variants_tried, 'variant')} tried, the deflated Sharpe ratio is "
         f"{percent(evidence.deflated_sharpe, 1)}; an edge needs {confidence}.",
     ]
 
@@ -78,7 +79,7 @@ def _outcome(summary: Summary) -> str:
         return "The run has not yet traded through a bar."
     return (
         f"It returned {percent(summary['total_return'])} after costs in "
-        f"{count(summary['days'], 'trading day')}, against "
+        f"{counted(summary['days'], 'trading day')}, against "
         f"{percent(summary['buy_and_hold']['total_return'])} for buy and hold."
     )
 

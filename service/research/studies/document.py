@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from adapters.wording import counted
 from service.research import charts
-from service.research.formats import MISSING, count, money, percent, ratio
+from service.research.formats import MISSING, money, percent, ratio
 from service.research.studies.outcomes import Variant
 from service.research.tables import Table
 from service.research.verdict import Verdict, explain_break_even, explain_evidence, verdict_on
@@ -79,7 +80,7 @@ class Study:
             curve.daily_returns, market.daily_returns, curve.days_a_year, self.variants_tried
         )
         reasons = [
-            f"Over {count(len(ratios), 'seed')}, the source's method has Sharpe ratios from "
+            f"Over {counted(len(ratios), 'seed')}, the source's method has Sharpe ratios from "
             f"{ratio(min(ratios))} to {ratio(max(ratios))}. The verdict is on the middle one.",
             f"It returned {percent(figures['total_return'])} after costs, against "
             f"{percent(market.profit / market.capital)} for buy and hold, with a mean exposure of "

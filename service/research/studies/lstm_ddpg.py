@@ -7,9 +7,9 @@ from datetime import date
 import numpy as np
 
 from adapters.hours import DAY_MS, day_date, day_number
+from adapters.wording import counted
 from service.errors import UserError
 from service.research import charts
-from service.research.formats import count
 from service.research.studies.document import Section, Study, ask, dates, profit_panel
 from service.research.studies.outcomes import Variant
 from service.research.studies.trials import Market, Periods, Trial, run_variants
@@ -59,8 +59,8 @@ def split(
     for (period, fewest), days in zip(_FEWEST_DAYS.items(), np.diff(edges), strict=True):
         if days < fewest:
             raise UserError(
-                f"The {period} period of {market.name} has {count(max(days, 0), 'bar')} and needs "
-                f"{fewest}. Give a longer file, or move --train-until and --validate-until."
+                f"The {period} period of {market.name} has {counted(max(days, 0), 'bar')} and "
+                f"needs {fewest}. Give a longer file, or move --train-until and --validate-until."
             )
     return Periods(*market.days[edges[:3]].tolist())
 
@@ -86,9 +86,10 @@ def run_study(plan: Plan, workbench: Workbench) -> Study:
     variants = run_variants(planned | elsewhere, workbench)
     others = {m.name: variants[name] for m, name in zip(plan.other_markets, elsewhere, strict=True)}
     paper = variants[_DSR]
+    tested = dates(paper)
     return Study(
         title=f"LSTM-DDPG on {plan.market.name}",
-        period=f"Tested from {dates(paper)[0]} to {dates(paper)[-1]}, {count(plan.seeds, 'seed')}",
+        period=f"Tested from {tested[0]} to {tested[-1]}, {counted(plan.seeds, 'seed')}",
         subject=paper,
         variants_tried=len(_VARIANTS),
         fills="As in the paper, orders filled at the close that was decided on, which flatters.",

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from service.errors import UserError
 from service.journal.database import lock_state
+from service.research.output import to_json, write_text
 from service.research.pages import render_page
-from service.research.results import to_json, write_text
 from service.research.studies.document import Study
 from service.research.studies.workbench import Workbench
 from service.research.terminal import print_lines, print_tables, print_verdict

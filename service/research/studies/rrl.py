@@ -6,8 +6,9 @@ from heapq import nlargest
 import numpy as np
 
 from adapters.intervals import format_interval
+from adapters.wording import counted
 from service.research import charts
-from service.research.formats import count, money, percent, ratio
+from service.research.formats import money, percent, ratio
 from service.research.studies.document import Claim, Section, Study, ask, dates, profit_panel
 from service.research.studies.outcomes import Variant
 from service.research.studies.rrl_trials import (
@@ -51,7 +52,7 @@ def run_study(plan: Plan, workbench: Workbench) -> Study:
     settings_tried = sum(len(values) - 1 for values in SENSITIVITY.values())
     return Study(
         title=f"RRL on {plan.market.name}",
-        period=f"Tested from {dates(rrl)[0]} to {dates(rrl)[-1]}, {count(plan.seeds, 'seed')}",
+        period=f"Tested from {dates(rrl)[0]} to {dates(rrl)[-1]}, {counted(plan.seeds, 'seed')}",
         subject=rrl,
         variants_tried=len(METHODS) - 1 + settings_tried,  # Nobody could choose the oracle.
         fills=(
@@ -169,7 +170,7 @@ def _stressed_months(results: Results) -> Section:
         rows.append(methods[0].on(~stressed).named("RRL in the other months"))
     text = (
         f"The fifth of the months in which the market's daily moves were largest: "
-        f"{', '.join(roughest)}, or {count(int(stressed.sum()), 'day')} in all."
+        f"{', '.join(roughest)}, or {counted(int(stressed.sum()), 'day')} in all."
     )
     return Section("stressed_months", "The stressed months", text, rows, _PART_COLUMNS)
 

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from adapters.hours import day_date
+from adapters.wording import counted
 from service.errors import UserError
 from service.planning import book_tape
-from service.research.formats import count
 from service.research.studies.trials import Market
 from service.research.studies.workbench import fingerprint
 from service.research.sweeps.space import Space, search_space
@@ -92,7 +92,7 @@ def _after_share(days: Integers, share: float) -> int:
 def _check_length(part: str, days: Integers, fewest: int, mend: str) -> None:
     if (found := len(np.unique(days))) < fewest:
         raise UserError(
-            f"{part} would have {count(found, 'trading day')}, and needs {fewest}. "
+            f"{part} would have {counted(found, 'trading day')}, and needs {fewest}. "
             f"Give a longer file, or {mend}."
         )
 

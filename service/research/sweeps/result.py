@@ -9,7 +9,8 @@ import polars as pl
 from rich.console import Console
 from rich.text import Text
 
-from service.research.formats import count, percent, ratio
+from adapters.wording import counted
+from service.research.formats import percent, ratio
 from service.research.studies.document import Claim, Section, ask
 from service.research.studies.outcomes import Variant
 from service.research.sweeps.plan import Plan
@@ -73,10 +74,10 @@ class Result:
         if self.test_seen_before:
             notices.append("This test was already seen after fewer trials. Trust it less.")
         if failures := [trial.failure for trial in self.trials if trial.failure]:
-            notices.append(f"{count(len(failures), 'trial')} failed. The first: {failures[0]}")
+            notices.append(f"{counted(len(failures), 'trial')} failed. The first: {failures[0]}")
         for side in (self.chosen, self.defaults):
             if halted := sum(outcome.figures["halts"] > 0 for outcome in side.outcomes):
-                runs = count(len(side.outcomes), "run")
+                runs = counted(len(side.outcomes), "run")
                 notices.append(f"{side.label}: a kill switch fired in {halted} of {runs} tested.")
         return notices + self.plan.market.notices(quick=False)
 
@@ -151,7 +152,7 @@ def print_result(result: Result) -> None:
 
     title = f"{plan.book.strategy} on {plan.market.name}"
     validated = slice(plan.folds[0].start, plan.test.start)
-    heading(f"{title}: {count(trials, 'trial')} on {count(len(plan.folds), 'fold')}", validated)
+    heading(f"{title}: {counted(trials, 'trial')} on {counted(len(plan.folds), 'fold')}", validated)
     print_tables(console, result.leaders_table())
     deflated = percent(result.deflated_in_validation, 1)
     luck = f"The best of many owes some of its score to luck. Its deflated Sharpe is {deflated}."

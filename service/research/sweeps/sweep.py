@@ -7,10 +7,10 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from adapters.wording import counted
 from service.errors import UserError
 from service.journal.database import LOCK_NAME, lock_state
-from service.research.formats import count
-from service.research.results import replacing, to_json, write_text
+from service.research.output import to_json, write_text, writing
 from service.research.studies.outcomes import Outcome, Variant
 from service.research.studies.workbench import JOBS_FOLDER, Workbench
 from service.research.sweeps.plan import Plan
@@ -51,7 +51,7 @@ def run_sweep(
         state.tested = state.tested or trials
         state.save(folder)
         result = Result(plan, tried, chosen, defaults, test_seen_before=state.tested < trials)
-        with replacing(folder / TRIALS_FILE) as draft:
+        with writing(folder / TRIALS_FILE) as draft:
             result.trials_frame().write_csv(draft)
         write_text(folder / JSON_FILE, to_json(result.as_json()))
     return result
@@ -80,7 +80,7 @@ def _claim(
             f"{folder} has scored {earlier.trials:,} trials, and the verdict must pay for all of "
             f"them. Give --trials {earlier.trials} or more."
         )
-    tell(f"Going on from the {count(runs, 'run')} in {folder}. --overwrite would start anew.")
+    tell(f"Going on from the {counted(runs, 'run')} in {folder}. --overwrite would start anew.")
     return earlier
 
 
