@@ -1,6 +1,5 @@
 """Recomputes every journaled decision from the journaled bars and models."""
 
-import json
 import math
 import sqlite3
 from collections.abc import Iterator
@@ -8,7 +7,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from adapters.bars import Bar, Bars
+from adapters.bars import Bars
+from service.journal.reading import read_bars, read_terms
 from service.journal.terms import BookTerms
 from service.models.store import ModelStore
 from service.models.windows import adjusted_prices
@@ -37,8 +37,7 @@ class Audit:
 def audit(connection: sqlite3.Connection, folder: Path) -> Audit:
     result = Audit()
     connection.execute("BEGIN")  # one snapshot, while a daemon may be writing
-    for book_id, text in connection.execute("SELECT id, terms FROM books").fetchall():
-        terms = BookTerms(**json.loads(text))
+    for book_id, terms in read_terms(connection).items():
         for time_ms, model, journaled, target in _recompute(connection, book_id, terms, folder):
             result.decisions += 1
             if journaled is None or target is None:
@@ -79,13 +78,10 @@ def _signals(
     first_ms: int,
     last_ms: int,
 ) -> dict[int, list[float]]:
-    select = f"SELECT {', '.join(Bar._fields)} FROM bars WHERE book = ? AND time_ms"  # noqa: S608
-    before = connection.execute(
-        f"{select} < ? ORDER BY time_ms DESC LIMIT ?", (book_id, first_ms, policy.lookback_bars - 1)
-    ).fetchall()
-    own = connection.execute(
-        f"{select} BETWEEN ? AND ? ORDER BY time_ms", (book_id, first_ms, last_ms)
-    ).fetchall()
+    earlier = "AND time_ms < ? ORDER BY time_ms DESC LIMIT ?"
+    before = read_bars(connection, book_id, earlier, first_ms, policy.lookback_bars - 1)
+    between = "AND time_ms BETWEEN ? AND ? ORDER BY time_ms"
+    own = read_bars(connection, book_id, between, first_ms, last_ms)
     bars = Bars.from_rows(terms.interval_ms, before[::-1] + own)
     if len(bars) < policy.lookback_bars:
         return {}

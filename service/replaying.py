@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 from service.daemon import open_daemon
 from service.errors import UserError
 from service.journal.database import JOURNAL_NAME, create_or_open, is_locked
+from service.journal.reading import read_facts
 from service.loops.replay import ReplayLoop
 from service.settings import Settings
 from service.state_folder import STATUS_NAME
@@ -78,7 +78,7 @@ def _facts(folder: Path) -> dict[str, Any]:
     if not (folder / JOURNAL_NAME).exists():
         return {}
     with closing(create_or_open(folder)) as connection:
-        facts = {key: json.loads(value) for key, value in connection.execute("SELECT * FROM run")}
+        facts = read_facts(connection)
         if connection.execute("SELECT 1 FROM decisions").fetchone():
             facts["decided"] = True
     return facts

@@ -16,6 +16,7 @@ from adapters.bars import Bar
 from adapters.market import Fill, Payment
 from service.errors import UserError
 from service.events import Event, EventKind, Listener
+from service.journal.reading import read_bars, read_terms
 from service.journal.rows import Decision, OrderRecord
 from service.journal.terms import BookTerms
 
@@ -63,8 +64,7 @@ class Journal:
         return json.loads(row[0])
 
     def stored_terms(self) -> dict[str, BookTerms]:
-        rows = self.connection.execute("SELECT name, terms FROM books")
-        return {name: BookTerms(**json.loads(terms)) for name, terms in rows}
+        return {terms.name: terms for terms in read_terms(self.connection).values()}
 
     def open_book(self, terms: BookTerms) -> "Page":
         row = self.connection.execute("SELECT terms FROM books WHERE name = ?", (terms.name,))
@@ -147,8 +147,7 @@ class Page:
         return self._read_bars("AND time_ms > ? ORDER BY time_ms LIMIT ?", time_ms, count)
 
     def _read_bars(self, clause: str, *values: int) -> list[Bar]:
-        query = f"SELECT {', '.join(Bar._fields)} FROM bars WHERE book = ? {clause}"  # noqa: S608
-        return list(map(Bar._make, self.journal.connection.execute(query, (self.book_id, *values))))
+        return read_bars(self.journal.connection, self.book_id, clause, *values)
 
     def save_decision(self, decision: Decision) -> None:
         self._decisions[decision.time_ms] = decision

@@ -1,6 +1,5 @@
 """A run as its journal tells it, in columns. Floats: it is only for figures and pictures."""
 
-import json
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from service.errors import UserError
+from service.journal.reading import read_facts, read_terms
 from service.journal.terms import BookTerms
 from strategies.evaluation.performance import Curve, divided, last_of_each
 from strategies.policy import Floats, Integers
@@ -89,7 +89,7 @@ def read_run(connection: sqlite3.Connection) -> RunRecord:
     """Read a journal as it stood at one instant, since a daemon may be writing to it."""
     connection.execute("SAVEPOINT reading")
     try:
-        facts = {key: json.loads(value) for key, value in connection.execute("SELECT * FROM run")}
+        facts = read_facts(connection)
         books = _read_books(connection)
         events = [RecordedEvent(*row) for row in connection.execute(_EVENTS)]
     except sqlite3.DatabaseError as error:
@@ -105,8 +105,7 @@ def _read_books(connection: sqlite3.Connection) -> list[BookRecord]:
     orders = dict(connection.execute(_FILLED_ORDERS))
     funding = dict(connection.execute("SELECT book, total(amount) FROM payments GROUP BY book"))
     books = []
-    for book, terms_json in connection.execute("SELECT id, terms FROM books ORDER BY id"):
-        terms = BookTerms(**json.loads(terms_json))
+    for book, terms in read_terms(connection).items():
         rows = np.fromiter(connection.execute(_DECISIONS, (book,)), _DECISION)
         time_ms, day, close, target, position, equity, model = (
             rows[name].copy() for name in _DECISION.names or ()
