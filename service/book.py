@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from adapters.bars import Bar, Bars
 from adapters.hours import DAY_MS
 from adapters.market import ZERO
+from adapters.moments import utc_moment
 from adapters.paper import PaperAccount, PaperBroker
 from adapters.ports import Broker
 from service.events import EventKind
@@ -165,7 +165,7 @@ class Book:
                 EventKind.NOTICE,
                 "in-sample",
                 f"IN SAMPLE: model {plan.model.id} was trained or chosen on bars up to "
-                f"{datetime.fromtimestamp(noon_ms / 1000, UTC):%Y-%m-%d}, and this run begins no "
+                f"{utc_moment(noon_ms):%Y-%m-%d}, and this run begins no "
                 "later. Its result is no evidence of an edge. Start after that date with --from.",
             )
         if warning := self.few_lots_warning(price):

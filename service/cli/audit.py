@@ -1,12 +1,12 @@
 """`tillerd audit`: do the journal's bars and models still give its decisions?"""
 
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from adapters.moments import utc_moment
 from service.journal.database import open_readonly
 
 _SHOWN_DIFFERENCES = 50
@@ -26,7 +26,7 @@ def audit(
     with closing(open_readonly(folder)) as connection:
         result = auditing.audit(connection, folder)
     for found in result.differences[:_SHOWN_DIFFERENCES]:
-        time = datetime.fromtimestamp(found.time_ms / 1000, UTC).isoformat()
+        time = utc_moment(found.time_ms).isoformat()
         typer.echo(
             f"{found.book} {time} model {found.model}: the journal has {found.journaled}, "
             f"and the model gives {found.recomputed}"

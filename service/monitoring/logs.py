@@ -4,13 +4,13 @@ import json
 import logging
 import sys
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from types import TracebackType
 from urllib.parse import quote, quote_plus
 
 import structlog
 from structlog.typing import Processor
 
+from adapters.moments import iso_time
 from service.events import Event, EventKind
 from service.monitoring.settings import LogSettings
 
@@ -68,10 +68,6 @@ def log_event(event: Event) -> None:
         event.kind.value,
         **{"time": iso_time(event.time_ms), **fields, **(event.values or {})},
     )
-
-
-def iso_time(time_ms: int) -> str:
-    return f"{datetime.fromtimestamp(time_ms / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 class _ScrubbingFormatter(structlog.stdlib.ProcessorFormatter):

@@ -6,11 +6,11 @@ import time
 from prometheus_client import Counter
 
 from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.moments import iso_time
 from adapters.wall_clock import wall_ms
 from service.control import Control
 from service.events import Event, EventKind
 from service.monitoring.channel import Channel, Note
-from service.monitoring.logs import iso_time
 from service.monitoring.settings import NotifySettings
 from service.monitoring.summary import summary
 from service.status import Switch
