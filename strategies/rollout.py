@@ -9,9 +9,9 @@ from strategies.policy import Floats, Policy, Prices
 _BATCH_ROWS = 16_384
 
 
-def targets(policy: Policy, prices: Prices, previous_target: float = 0.0) -> Floats:
+def targets(policy: Policy, prices: Prices) -> Floats:
     """One target for each full window. After a NaN the policy goes on from its last good target."""
-    history = policy.lookback_bars - 1
+    history, previous_target = policy.lookback_bars - 1, 0.0
     result = np.empty(max(len(prices) - history, 0))
     for start in range(0, len(result), _BATCH_ROWS):
         signals = policy.signals(prices[start : start + _BATCH_ROWS + history])
