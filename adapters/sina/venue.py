@@ -12,8 +12,8 @@ from adapters.wall_clock import wall_ms
 
 _NO_ORDERS = (
     "akshare supplies prices only, so IF trades here on paper. For real orders, keep "
-    'mode = "paper" and have your own CTP gateway follow the targets that tillerd publishes over '
-    "MQTT."
+    'mode = "paper" and have your own CTP gateway follow the position that tillerd publishes '
+    "over MQTT."
 )
 
 
