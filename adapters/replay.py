@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.bars import Bars
+from adapters.errors import InputError
 from adapters.files.options import ReadOptions
 from adapters.futures.hours import within_hours
 from adapters.futures.limits import locked_sides
 from adapters.futures.rolls import splice
-from adapters.hours import day_number
+from adapters.hours import day_date, day_number
 from adapters.market import Instrument
 
 
@@ -42,6 +43,17 @@ class Tape:
     def first_on(self, day: date | None) -> int:
         """Return the index of the first bar on or after that trading day."""
         return int(np.searchsorted(self.trading_days, day_number(day))) if day else 0
+
+    def require_bars(self, first_day: date | None, last_day: date | None) -> None:
+        """Refuse dates that are in the wrong order, or that hold no bar between them."""
+        if first_day and last_day and first_day > last_day:
+            raise InputError(f"The first day, {first_day}, is after the last, {last_day}.")
+        if len(self.bars) and self.first_on(first_day) >= len(self.until(last_day).bars):
+            first, last = (day_date(int(day)) for day in self.trading_days[[0, -1]])
+            raise InputError(
+                f"{self.instrument.name} has no bars between the chosen dates. "
+                f"Its bars run from {first} to {last}."
+            )
 
     def until(self, day: date | None) -> Self:
         """Drop the bars after that trading day."""

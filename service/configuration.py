@@ -25,6 +25,7 @@ Table = TypeVar("Table", bound=BaseModel)
 _PREFIX = "TILLERD_"
 _SECRETS_VARIABLES = ("TILLERD_SECRETS_DIR", "CREDENTIALS_DIRECTORY")
 _OTHER_VARIABLES = ("CONFIG", "SECRETS_DIR")
+_FRACTION_OPTIONS = ("max-drawdown", "max-daily-loss", "band")
 
 
 class _Layered(Settings, BaseSettings):
@@ -71,7 +72,8 @@ def settings_from_options(**tables: Any) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         option = str(problem["loc"][-1]).replace("_", "-") if problem["loc"] else ""
-        raise UserError(f"--{option}: {problem['msg']}.") from None
+        hint = " Write 20% as 0.2." if option in _FRACTION_OPTIONS else ""
+        raise UserError(f"--{option}: {problem['msg']}.{hint}") from None
 
 
 def _without_nones(value: Any) -> Any:

@@ -32,10 +32,13 @@ def run_plan(settings: Settings, store: ModelStore, account: str = "paper") -> R
 
 
 def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> BookPlan:
+    strategy = load_strategy(book.strategy, book.preset, book.options)
+    if book.retrain.every_days and not strategy.learns:
+        raise UserError(f"{strategy.name} is a fixed rule, with nothing to retrain. Set no days.")
     return BookPlan(
         instrument=instrument,
         interval_ms=interval_ms,
-        strategy=load_strategy(book.strategy, book.preset, book.options),
+        strategy=strategy,
         name=book.name,
         preset=book.preset,
         options=book.options,
@@ -79,7 +82,9 @@ def book_tape(book: BookSettings, contracts_file: Path | None) -> Tape:
 def replay_books(settings: Settings) -> list[ReplayBook]:
     books, dates = [], settings.replay
     for book in settings.books:
-        tape = book_tape(book, settings.contracts_file).until(dates.last_day)
+        tape = book_tape(book, settings.contracts_file)
+        tape.require_bars(dates.first_day, dates.last_day)
+        tape = tape.until(dates.last_day)
         plan = book_plan(book, tape.instrument, tape.bars.interval_ms)
         books.append(ReplayBook(plan, tape, tape.first_on(dates.first_day)))
     return books

@@ -72,7 +72,8 @@ def describe(book: Book, price: Decimal | None = None) -> list[str]:
     capital = f"{book.trader.losses.capital:,.0f} {instrument.currency}".strip()
     lines = [
         f"{plan.strategy.name} on {format_interval(plan.interval_ms)} bars of {instrument.name}, "
-        f"with {capital}, costing {instrument.costs.entries[-1].describe(instrument.currency)}."
+        f"with a capital of {capital}, "
+        f"costing {instrument.costs.entries[-1].describe(instrument.currency)}."
     ]
     if keeper.model:
         lines.append(f"Model {keeper.label} fits the bar interval.")

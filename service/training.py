@@ -1,6 +1,6 @@
 """`tillerd train`: one model from a file, split by dates."""
 
-from datetime import date, timedelta
+from datetime import date
 
 from adapters.replay import Tape
 from service.errors import UserError
@@ -22,11 +22,12 @@ def train_on(
     """Bars after the last date that is given are never seen, so they stay fit for a test."""
     if not strategy.learns:
         raise UserError(f"{strategy.name} is a fixed rule, with nothing to train. Just replay it.")
+    if train_until and validate_until and validate_until <= train_until:
+        raise UserError("--validate-until must come after --train-until.")
+    tape.require_bars(first_day, train_until or validate_until)
     tape = tape.until(validate_until or train_until)
     start, end = tape.first_on(first_day), len(tape.bars)
-    split = tape.first_on(train_until + timedelta(days=1)) if train_until else end
-    if start >= split:
-        raise UserError("There are no bars to train on between those dates.")
+    split = len(tape.until(train_until).bars)
     if train_until and validate_until and split == end:
         raise UserError("There are no bars after --train-until and up to --validate-until.")
     if strategy.schedule and first_day is None:

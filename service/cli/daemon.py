@@ -22,6 +22,8 @@ def init(
 
     Example: tillerd init --config tillerd.toml
     """
+    if file and not file.exists():
+        raise UserError(f"There is no {file}. Give --file a file of prices.")
     template = Template(Path(__file__).with_name("starter.toml").read_text(encoding="utf-8"))
     text = template.substitute(
         mode="replay" if file else "paper",

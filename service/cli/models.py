@@ -2,15 +2,15 @@
 
 import json
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from adapters.moments import iso_time
 from adapters.wall_clock import wall_ms
 from service.cli import options
-from service.cli.operate import send
+from service.cli.operate import require_book, send
 from service.control import Command
 from service.journal.database import open_readonly
 from service.state_folder import state_folder
@@ -33,6 +33,7 @@ def list_models(
     Example: tillerd models list --config tillerd.toml
     """
     with closing(open_readonly(state_folder(config))) as connection:
+        require_book(connection, book)
         events = connection.execute(
             "SELECT name, subject, time_ms, kind, detail FROM events JOIN books ON books.id = book "
             "WHERE kind IN ('model-promoted', 'model-rejected') AND name = coalesce(?, name) "
@@ -48,7 +49,7 @@ def list_models(
             {
                 "book": name,
                 "id": model_id,
-                "time": f"{datetime.fromtimestamp(time_ms / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}",
+                "time": iso_time(time_ms),
                 "state": "serving" if serving.get(name) is event else state,
                 "detail": detail,
             }

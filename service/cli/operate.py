@@ -4,18 +4,18 @@ import json
 import sqlite3
 import time
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from adapters.moments import utc_moment
 from adapters.wall_clock import wall_ms
 from service.cli import options
 from service.control import Command
 from service.errors import UserError
 from service.journal import commands
-from service.journal.database import is_locked, open_for_commands, open_readonly
+from service.journal.database import JOURNAL_NAME, is_locked, open_for_commands, open_readonly
 from service.state_folder import STATUS_NAME, state_folder
 
 _REPLY_PATIENCE_S = 15
@@ -67,11 +67,7 @@ def status(
 def send(folder: Path, command: Command) -> None:
     """Queue the command, and print the daemon's reply if it is running."""
     with closing(open_for_commands(folder)) as connection:
-        names = [name for (name,) in connection.execute("SELECT name FROM books")]
-        if command.book not in (None, *names):
-            raise UserError(
-                f"There is no book {command.book!r}. The books are: {', '.join(names)}."
-            )
+        require_book(connection, command.book)
         try:
             command_id = commands.post(connection, command)
         except sqlite3.Error as error:
@@ -93,15 +89,23 @@ def send(folder: Path, command: Command) -> None:
         raise UserError(reply.message)
 
 
+def require_book(connection: sqlite3.Connection, book: str | None) -> None:
+    names = [name for (name,) in connection.execute("SELECT name FROM books")]
+    if book not in (None, *names):
+        raise UserError(f"There is no book {book!r}. The books are: {', '.join(names)}.")
+
+
 def one_line(text: str) -> str:
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:500]
 
 
 def status_lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
     if not snapshot["books"]:
-        return [
-            f"Starting on {folder}." if snapshot["running"] else f"Nothing has run on {folder}."
-        ]
+        if snapshot["running"]:
+            return [f"Starting on {folder}."]
+        if (folder / JOURNAL_NAME).exists():  # as after a restore
+            return [f"No daemon has started on the journal in {folder}. `tillerd run` starts one."]
+        return [f"Nothing has run on {folder}."]
     state = "running" if snapshot["running"] else "not running"
     lines = [
         f"{snapshot['name']} is {state}: {snapshot['mode']} mode on {snapshot['venue']}, "
@@ -143,4 +147,4 @@ def _risk_lines(risk: dict[str, Any], currency: str) -> list[str]:
 def _time(time_ms: int | None) -> str:
     if time_ms is None:
         return "none yet"
-    return f"{datetime.fromtimestamp(time_ms / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{utc_moment(time_ms):%Y-%m-%d %H:%M:%S} UTC"

@@ -1,6 +1,7 @@
 """`tillerd train`: a model bundle from a file of bars."""
 
-from datetime import UTC, date, datetime
+import os
+from datetime import date
 from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo
@@ -8,6 +9,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from adapters.files.options import ReadOptions
+from adapters.moments import utc_moment
 from service.cli import options
 from service.cli.option_groups import BookOptions, with_option_groups
 from service.cli.progress import progress_bar
@@ -46,8 +48,7 @@ def train(
     from service.training import train_on
     from strategies.bundle import save_model
 
-    if out.is_dir() or (out.exists() and not overwrite):
-        raise UserError(f"{out} already exists. Name a new file, or add --overwrite for a bundle.")
+    _check_destination(out, file, overwrite=overwrite)
     book = {"file": file, "read": reading, "seed": seed, **choice.table()}
     (settings,) = settings_from_options(books=[book]).books
     tape = book_tape(settings, contracts)
@@ -67,7 +68,7 @@ def train(
     save_model(model, out)
 
     def day(time_ms: int) -> date:
-        moment = datetime.fromtimestamp(time_ms / 1000, UTC)
+        moment = utc_moment(time_ms)
         return moment.astimezone(ZoneInfo(tape.instrument.hours.zone)).date()
 
     card, costs = model.card, tape.instrument.costs.entries[-1].describe(tape.instrument.currency)
@@ -75,5 +76,19 @@ def train(
     typer.echo(f"Trained on {day(card.first_time_ms)} to {day(card.last_trained_ms)}, at {costs}.")
     if card.validation:
         figures = ", ".join(f"{k.replace('_', ' ')} {v:.4g}" for k, v in card.validation.items())
-        typer.echo(f"Validated to {day(card.last_seen_ms)}: {figures}.")
+        held_out = card.last_seen_ms > card.last_trained_ms
+        scope = f"Validated to {day(card.last_seen_ms)}" if held_out else "Within those bars"
+        typer.echo(f"{scope}: {figures}.")
     typer.echo(f"Only bars after {day(card.last_seen_ms)} can show whether it has an edge.")
+
+
+def _check_destination(out: Path, prices: Path, *, overwrite: bool) -> None:
+    """Find out now, and not after the training, that the bundle cannot be written."""
+    if out.is_dir() or out.resolve() == prices.resolve():
+        what = "a folder" if out.is_dir() else "the file of prices"
+        raise UserError(f"{out} is {what}. Give --out a name such as model.safetensors.")
+    if out.exists() and not overwrite:
+        raise UserError(f"{out} already exists. Name a new file, or add --overwrite.")
+    folder = next(parent for parent in out.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UserError(f"{folder} is no folder that you can write to. Choose another --out.")
