@@ -1,12 +1,14 @@
 """A summary as rows and sentences, which the terminal and the report both show."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from adapters.wording import counted
 from service.research.formats import MISSING, how_often, money, percent, ratio
-from service.research.verdict import Summary
+from service.research.verdict import Summary, return_unit
 from service.status import Switch
+from strategies.evaluation.significance import FEWEST_DAYS
 
 _FILLS = {
     "next-open": "Orders filled at the next bar's open.",
@@ -42,13 +44,18 @@ def figures(summary: Summary) -> Table:
         for label, key, show in (
             ("Total return", "total_return", percent),
             ("Return a year", "annual_return", percent),
-            ("Volatility", "volatility", percent),
-            ("Sharpe ratio", "sharpe", ratio),
-            ("Sortino ratio", "sortino", ratio),
+            ("Volatility", "volatility", _annualised(summary, percent)),
+            ("Sharpe ratio", "sharpe", _annualised(summary, ratio)),
+            ("Sortino ratio", "sortino", _annualised(summary, ratio)),
             ("Maximum drawdown", "max_drawdown", percent),
         )
     ]
     return Table(["Result", "Strategy", "Buy and hold"], rows)
+
+
+def _annualised(summary: Summary, show: Callable[[float], str]) -> Callable[[float], str]:
+    """A few days, scaled up to a year, give a figure that only misleads."""
+    return show if summary["days"] >= FEWEST_DAYS else lambda _: MISSING
 
 
 def activity(summary: Summary) -> Table:
@@ -89,7 +96,7 @@ def books(summary: Summary) -> Table:
             name,
             percent(book["total_return"]),
             percent(book["buy_and_hold"]["total_return"]),
-            ratio(book["sharpe"]),
+            _annualised(book, ratio)(book["sharpe"]),
             percent(book["max_drawdown"]),
             f"{book['orders']:,}",
             "halted" if book["halted"] else "",
@@ -134,11 +141,12 @@ def _moment(stamp: str) -> str:
 
 
 def assumptions(summary: Summary) -> list[str]:
+    unit = return_unit(summary)
     lines = [
         f"Costs: {summary['cost_model']}.",
         _FILLS.get(summary["fill"], ""),
         "" if summary["kill_switches"] else "The kill switches were off.",
-        f"Ratios come from daily returns, at {summary['days_a_year']} trading days a year.",
+        f"Ratios come from each {unit}'s return, at {summary['days_a_year']} {unit}s a year.",
         "Buy and hold pays no costs.",
     ]
     return [line for line in lines if line]

@@ -1,5 +1,6 @@
 """The answer, in plain words, to "would this have made money, or is it luck?"."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,12 +75,17 @@ def explain_break_even(break_even_bps: float | None, paid_bps: float | None) -> 
     return f"These trades break even at a cost of {break_even_bps:,.2f} bp per side; {paid}."
 
 
+def return_unit(summary: Summary) -> str:
+    """Name what one return spans. Bars longer than a day give one each."""
+    return "bar" if re.fullmatch(r"\d+w|(?!1d)\d+d", summary["interval"]) else "trading day"
+
+
 def _outcome(summary: Summary) -> str:
     if not summary["days"]:
         return "The run has not yet traded through a bar."
     return (
         f"It returned {percent(summary['total_return'])} after costs in "
-        f"{counted(summary['days'], 'trading day')}, against "
+        f"{counted(summary['days'], return_unit(summary))}, against "
         f"{percent(summary['buy_and_hold']['total_return'])} for buy and hold."
     )
 
