@@ -33,6 +33,6 @@ def restore(archive: Archive, config: options.Config = options.DEFAULT_CONFIG) -
     folder = state_folder(config)
     restore_to(folder, archive)
     typer.echo(
-        f"Restored {archive} to {folder}. The daemon will start halted, and hold its position. "
-        "Compare `tillerd status` with the venue, then run `tillerd resume`."
+        f"Restored {archive} to {folder}. `tillerd run` will start halted, and hold its position. "
+        "Once `tillerd status` agrees with the venue, run `tillerd resume`."
     )
