@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import socket
 import threading
 import time
@@ -67,7 +68,8 @@ def _on_cores(function: Callable[[Job], Result], jobs: list[Job], workers: int) 
 
 
 def _end_with_parent() -> None:
-    """Keep a killed parent from leaving its workers to train on."""
+    """Leave Ctrl-C to the parent, and keep a killed one from leaving its workers to train on."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent = os.getppid()
 
     def watch() -> None:

@@ -83,7 +83,10 @@ class ReplayLoop:
     async def trade(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
         """Play until the bars run out, or `stop` is called."""
         self._playing = asyncio.create_task(self._play(retrain, on_decision))
-        await asyncio.wait([self._playing])
+        try:
+            await asyncio.wait([self._playing])
+        finally:
+            self.stop()  # if this task is cancelled, the play must not outlive the journal
         if not self._playing.cancelled():
             self._playing.result()
 

@@ -52,7 +52,13 @@ class TrainingProcess:
         if pool is None:
             context = multiprocessing.get_context("spawn")
             pool = self._pool = ProcessPoolExecutor(1, context, _prepare_worker, (self._niceness,))
-            self._worker_pid = await asyncio.wrap_future(pool.submit(os.getpid))
+            # The worker inherits the mask, so a Ctrl-C cannot hit it while it is still importing.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            try:
+                started = pool.submit(os.getpid)
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            self._worker_pid = await asyncio.wrap_future(started)
         return pool
 
 
