@@ -1,6 +1,7 @@
 """The `tillerd` command: its list of commands, and how it ends after a mistake."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -33,6 +34,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"tillerd {version('tillerd')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Typer takes the options that come before a command from this signature."""
 
 
 for command in (

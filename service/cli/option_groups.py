@@ -25,12 +25,23 @@ _READING_HELP = {
 }
 
 
+def _strategy_names() -> list[str]:
+    from strategies.catalog import strategy_names
+
+    return strategy_names()
+
+
 @dataclass(frozen=True)
 class BookOptions:
     """Which strategy meets which market."""
 
     strategy: Annotated[
-        str, typer.Option(metavar="NAME", help="lstm-ddpg, rrl, momentum or buy-and-hold.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="lstm-ddpg, rrl, momentum or buy-and-hold.",
+            autocompletion=_strategy_names,
+        ),
     ]
     preset: Annotated[
         str, typer.Option(metavar="NAME", help='"paper" trains as the method\'s source does.')
