@@ -2,13 +2,11 @@
 
 import asyncio
 import getpass
-import inspect
 import json
 import os
 import shutil
 import socket
 import subprocess
-import time
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 import aiohttp
@@ -16,7 +14,7 @@ import aiomqtt
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-PATIENCE_S = 90
+from tests.waiting import PATIENCE_S, eventually
 
 
 def program(name):
@@ -29,20 +27,6 @@ def program(name):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-async def eventually(probe, patience_s=PATIENCE_S):
-    """Return the first true result of `probe`, which may be async, and may find a port closed."""
-    deadline_s = time.monotonic() + patience_s
-    while time.monotonic() < deadline_s:
-        try:
-            result = probe()
-            if result := (await result if inspect.isawaitable(result) else result):
-                return result
-        except (ConnectionError, aiohttp.ClientConnectionError):
-            pass
-        await asyncio.sleep(0.05)
-    raise AssertionError(f"never came true: {inspect.getsource(probe).strip()}")
 
 
 async def get(port, path, **options):

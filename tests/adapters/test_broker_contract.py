@@ -6,9 +6,10 @@ from functools import partial
 import pytest
 
 from adapters.errors import OrderRefusedError
-from tests.venues.harness import ccxt_harness, eventually, paper_harness
+from tests.venues.harness import ccxt_harness, paper_harness
 from tests.venues.ibkr_harness import ib_harness
 from tests.venues.server import MARKETS
+from tests.waiting import eventually
 
 # By name: the harness, and what its market has, out of "venue", "shorts", "stops" and "funding".
 PERPETUAL = {"venue", "shorts", "stops", "funding"}

@@ -7,13 +7,14 @@ import pytest
 from adapters.bars import Bar, Bars
 from adapters.errors import InputError, VenueError
 from adapters.futures.contracts import load_instrument
+from adapters.hours import HOUR_MS
 from adapters.market import Instrument, Quote
 from adapters.mqtt import MqttBroker
 from adapters.mqtt_feed import MqttVenue
 from adapters.wall_clock import wall_ms
-from tests.servers import PATIENCE_S, Mosquitto, eventually
+from tests.servers import Mosquitto
+from tests.waiting import PATIENCE_S, eventually
 
-HOUR_MS = 3_600_000
 BARS, QUOTES = "t/bars/IF/1h", "t/quotes/IF/IF"
 START_MS = wall_ms()
 

@@ -16,7 +16,8 @@ from service.daemon import run_daemon
 from service.monitoring.logs import configure_logging
 from service.settings import Settings
 from tests.deploy.gateway import Gateway
-from tests.servers import Mosquitto, eventually, free_port, metric, metric_reaches
+from tests.servers import Mosquitto, free_port, metric, metric_reaches
+from tests.waiting import eventually
 
 BATCH_BARS = 100
 BATCHES_PER_OUTAGE = 500

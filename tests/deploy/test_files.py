@@ -19,7 +19,8 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from pydantic import ConfigDict, TypeAdapter
 
 from deploy.grafana import build_dashboard
-from tests.servers import PATIENCE_S, eventually, free_port, program, running
+from tests.servers import free_port, program, running
+from tests.waiting import PATIENCE_S, eventually
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

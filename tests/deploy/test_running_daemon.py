@@ -11,7 +11,6 @@ from service.configuration import load_settings
 from tests.servers import (
     Mosquitto,
     NotifySocket,
-    eventually,
     free_port,
     get,
     metric,
@@ -20,6 +19,7 @@ from tests.servers import (
     running,
 )
 from tests.service.monitoring.test_mqtt_commands import SECRET, signed
+from tests.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "deploy/examples"

@@ -22,10 +22,9 @@ from service.run import RunPlan
 from service.trading.settings import RiskSettings
 from strategies.catalog import load_strategy
 from tests.servers import running
-from tests.venues.rehearsal import wait_for
+from tests.waiting import wait_for
 
 START_MS = 18_262 * DAY_MS  # 2020-01-01
-HOUR_MS = 3_600_000
 FREE = Instrument("free", costs=CostSchedule.flat(Decimal(0)))
 TABLES = ("bars", "decisions", "orders", "fills", "payments", "events", "state")
 

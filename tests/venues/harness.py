@@ -4,7 +4,6 @@ A harness is an async context manager that yields a `Harness`, with 100,000 in c
 and no position. `engine` is the venue's matching engine, or None for a broker that has no venue.
 """
 
-import asyncio
 import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from adapters.crypto.venue import CcxtVenue
 from adapters.market import Instrument, Order
 from adapters.paper import PaperBroker
 from tests.venues.server import FakeVenue
+from tests.waiting import eventually
 
 
 @dataclass
@@ -52,16 +52,6 @@ class Harness:
             return report if adds_up and report.done else None
 
         return await eventually(whole)
-
-
-async def eventually(check, timeout_s=30):
-    """Return the first true answer of `check`, which may be a coroutine function."""
-    async with asyncio.timeout(timeout_s):
-        while True:
-            answer = check()
-            if answer := await answer if asyncio.iscoroutine(answer) else answer:
-                return answer
-            await asyncio.sleep(0.02)
 
 
 @asynccontextmanager

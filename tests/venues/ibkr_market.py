@@ -4,7 +4,6 @@ Good Friday (26th) and Easter Monday (29th) are holidays, and the March contract
 The hours are written out here, apart from the product's own, so that each checks the other.
 """
 
-import asyncio
 import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -92,10 +91,3 @@ async def hong_kong(now="2027-03-23 10:00"):
         finally:
             for venue in market.venues:
                 await venue.close()
-
-
-async def eventually(condition, timeout_s=30):
-    async with asyncio.timeout(timeout_s):
-        while not (outcome := condition()):
-            await asyncio.sleep(0.005)
-    return outcome

@@ -6,12 +6,12 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
 from tests.venues.front import API_KEY, PASSWORD, SECRET
+from tests.waiting import wait_for
 
 TILLERD = Path(sys.executable).with_name("tillerd")
 KEYS = {
@@ -60,15 +60,6 @@ def book(market, strategy="momentum", **terms):
 
 def environment(**variables):
     return os.environ | KEYS | {"OMP_NUM_THREADS": "1"} | variables
-
-
-def wait_for(check, timeout_s=120):
-    deadline_s = time.monotonic() + timeout_s
-    while not (answer := check()):
-        if time.monotonic() > deadline_s:
-            raise TimeoutError
-        time.sleep(0.05)
-    return answer
 
 
 class Daemon:

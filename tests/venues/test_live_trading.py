@@ -9,11 +9,10 @@ from decimal import Decimal
 from urllib.request import urlopen
 
 import pytest
-from typer.testing import CliRunner
 
-from service.cli.main import app
 from strategies.bundle import load_model
 from strategies.catalog import load_strategy
+from tests.in_process import tillerd
 from tests.venues.faults import KINDS
 from tests.venues.front import API_KEY, PASSWORD, SECRET
 from tests.venues.kills import survive_kills
@@ -25,12 +24,6 @@ LEARNERS = {
     "rrl": ["lags=4", "stand_aside=false", "iterations=5"],
     "lstm-ddpg": ["members=1", "max_updates=5", "epochs=1", "lstm_units=4", "managed=false"],
 }
-
-
-def tillerd(*words):
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
 
 
 def write_bars(path, bars):

@@ -12,8 +12,9 @@ from adapters.crypto.venue import CcxtVenue
 from adapters.errors import InputError, OrderRefusedError, VenueError
 from adapters.hours import DAY_MS
 from tests.venues.front import API_KEY
-from tests.venues.harness import ccxt_harness, connected, eventually
+from tests.venues.harness import ccxt_harness, connected
 from tests.venues.server import FRONTS, FakeVenue, crypto_market
+from tests.waiting import eventually
 
 perpetuals = pytest.mark.parametrize("exchange", ["binanceusdm", "bybit", "okx"])
 

@@ -10,8 +10,9 @@ import pytest
 from adapters.errors import InputError, OrderRefusedError, VenueError
 from tests.venues.faults import KINDS
 from tests.venues.front import API_KEY, PASSWORD, SECRET
-from tests.venues.harness import ccxt_harness, connected, eventually
+from tests.venues.harness import ccxt_harness, connected
 from tests.venues.server import FRONTS, FakeVenue
+from tests.waiting import eventually
 
 exchanges = pytest.mark.parametrize("exchange", FRONTS)
 QUICK_KINDS = [kind for kind in KINDS if kind != "timeout"]

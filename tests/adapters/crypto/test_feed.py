@@ -8,11 +8,11 @@ import pytest
 
 from adapters.crypto.candles import read_bar
 from adapters.errors import InputError, VenueError
-from adapters.hours import DAY_MS, MINUTE_MS
-from tests.venues.harness import connected, eventually
+from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS
+from tests.venues.harness import connected
 from tests.venues.server import FRONTS, MARKETS, FakeVenue
+from tests.waiting import eventually
 
-HOUR_MS = 60 * MINUTE_MS
 KEYLESS = {"api_key": None, "secret": None, "password": None}
 
 

@@ -5,22 +5,17 @@ from datetime import UTC, datetime
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 from adapters.errors import InputError, VenueError
 from adapters.files.download import Wanted, download
-from adapters.hours import DAY_MS, MINUTE_MS
-from service.cli.main import app
+from adapters.hours import DAY_MS, HOUR_MS
 from tests.adapters.files.samples import closes_at
+from tests.in_process import tillerd
 from tests.venues.server import FakeVenue, sp500_rows
-
-HOUR_MS = 60 * MINUTE_MS
 
 
 def tillerd_data(*arguments):
-    result = CliRunner().invoke(app, ["data", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
+    return tillerd("data", *arguments)
 
 
 @pytest.fixture

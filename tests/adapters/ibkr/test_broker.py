@@ -6,7 +6,7 @@ import pytest
 
 from adapters.errors import OrderRefusedError, VenueError
 from adapters.market import Order
-from tests.venues.ibkr_market import eventually
+from tests.waiting import eventually
 
 SYMBOL = "HSI2703"
 

@@ -13,6 +13,7 @@ from adapters.market import to_decimal
 from adapters.sina.client import SinaConfig
 from adapters.sina.venue import SinaVenue
 from tests.venues.sina import at, ms, price
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -33,12 +34,6 @@ def feed(venue, server):
         return venue.feed(load_instrument("IF"), interval_ms)
 
     return feed
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)
 
 
 async def test_history_holds_closed_bars_stamped_at_their_open(feed):
@@ -84,7 +79,7 @@ async def test_the_stream_outlasts_faults_and_the_lunch_break(feed, server):
         server.faults.append("<html>Too many requests</html>")
         server.now = at("05 11:31")
         coming = asyncio.ensure_future(anext(stream))
-        await until(lambda: not server.faults)
+        await eventually(lambda: not server.faults)
         server.now = at("05 13:11")
         expected = [ms(f"05 {clock}") for clock in ("11:25", "13:00", "13:05")]
         assert [bar.time_ms for bar in await coming] == expected

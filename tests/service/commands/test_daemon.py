@@ -6,8 +6,9 @@ from contextlib import closing
 
 import pytest
 
+from adapters.hours import HOUR_MS
 from tests.servers import free_port, get, metric, metric_reaches
-from tests.service.support import HOUR_MS, Service, random_walk, tillerd, write_csv
+from tests.service.support import Service, random_walk, tillerd, write_csv
 
 
 def replaying(folder, prices, strategy="buy-and-hold", top="replay.speed = 100", book=""):

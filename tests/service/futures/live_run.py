@@ -9,7 +9,8 @@ from functools import partial
 
 from service.daemon import open_daemon
 from service.settings import Settings
-from tests.venues.ibkr_market import ALL_PERIODS, eventually, hong_kong_ms
+from tests.venues.ibkr_market import ALL_PERIODS, hong_kong_ms
+from tests.waiting import eventually
 
 CAPITAL = 5_000_000
 

@@ -2,20 +2,11 @@ import math
 
 import pytest
 
-from adapters.hours import DAY_MS
+from adapters.hours import DAY_MS, HOUR_MS
 from service.errors import UserError
 from service.models.settings import RetrainSettings
 from tests.service.scripted import Learner, model_of
-from tests.service.support import (
-    HOUR_MS,
-    START_MS,
-    candles,
-    column,
-    numbers,
-    play,
-    random_walk,
-    replay_book,
-)
+from tests.service.support import START_MS, candles, column, numbers, play, random_walk, replay_book
 
 
 def events(journal):

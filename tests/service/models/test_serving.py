@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.service.support import Service, install_plugin, random_walk, tillerd, write_csv
-from tests.venues.rehearsal import wait_for
+from tests.waiting import wait_for
 
 DAYS = 3000
 

@@ -9,9 +9,10 @@ import pytest
 from service.errors import UserError
 from service.events import Event, EventKind
 from service.monitoring.settings import MetricsSettings
-from tests.servers import eventually, get, metric, metric_reaches, program
+from tests.servers import get, metric, metric_reaches, program
 from tests.service.monitoring import reference
 from tests.service.monitoring.examples import BOOK, MODEL, RISK
+from tests.waiting import eventually
 
 
 async def test_a_scrape_shows_the_status_of_that_moment(monitor, control, port):

@@ -10,8 +10,9 @@ from service.events import Event, EventKind
 from service.monitoring.mqtt.connection import broker_from
 from service.monitoring.mqtt.remote import send_command
 from service.monitoring.settings import MqttSettings
-from tests.servers import Mosquitto, eventually, get, metric, metric_reaches, program
+from tests.servers import Mosquitto, get, metric, metric_reaches, program
 from tests.service.monitoring.examples import BOOK
+from tests.waiting import eventually
 
 
 def settings(broker, **changes):

@@ -10,8 +10,9 @@ from aiohttp.test_utils import TestServer
 from service.errors import UserError
 from service.events import Event, EventKind
 from service.monitoring.settings import NotifySettings
-from tests.servers import eventually, free_port, get, metric, metric_reaches
+from tests.servers import free_port, get, metric, metric_reaches
 from tests.service.monitoring.examples import BOOK, RISK
+from tests.waiting import eventually
 
 HALT = Event(0, None, EventKind.SWITCH_ON, "drawdown", "Equity is 21% below its peak.")
 

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.servers import NotifySocket, eventually, get
+from tests.servers import NotifySocket, get
+from tests.waiting import eventually
 
 
 @pytest.fixture

@@ -8,13 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.costs import Costs, CostSchedule
-from adapters.hours import DAY_MS
+from adapters.hours import DAY_MS, HOUR_MS
 from adapters.market import Instrument
 from strategies.catalog import load_strategy
 from tests.service.scripted import Targets
 from tests.service.support import (
     FREE,
-    HOUR_MS,
     START_MS,
     candles,
     column,

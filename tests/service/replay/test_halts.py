@@ -4,9 +4,10 @@ from decimal import Decimal
 
 import pytest
 
+from adapters.hours import HOUR_MS
 from service.errors import UserError
 from tests.service.scripted import Targets
-from tests.service.support import FREE, HOUR_MS, candles, column, numbers, play, replay_book
+from tests.service.support import FREE, candles, column, numbers, play, replay_book
 
 POSITIONS = "SELECT position FROM decisions"
 EQUITY = "SELECT equity FROM decisions"

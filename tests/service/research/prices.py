@@ -2,9 +2,6 @@
 
 import numpy as np
 import polars as pl
-from typer.testing import CliRunner
-
-from service.cli.main import app
 
 
 def closes(seed, bars, persistence=0.0, deviation=0.01):
@@ -23,9 +20,3 @@ def write_prices(path, close, bars_a_day=1):
     table = pl.DataFrame({"time": time, "open": opens, **extremes, "close": close, "volume": 1.0})
     table.write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S" if bars_a_day > 1 else "%Y-%m-%d")
     return path
-
-
-def tillerd(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout

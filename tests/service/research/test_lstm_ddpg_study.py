@@ -9,7 +9,8 @@ from adapters.replay import read_tape
 from service.errors import UserError
 from service.research.studies.lstm_ddpg import split
 from service.research.studies.trials import Market
-from tests.service.research.prices import closes, tillerd, write_prices
+from tests.in_process import tillerd
+from tests.service.research.prices import closes, write_prices
 
 
 def test_the_study_fills_the_papers_tables_from_the_test_period(tmp_path):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from service.errors import UserError
-from tests.service.research.prices import closes, tillerd, write_prices
+from tests.in_process import tillerd
+from tests.service.research.prices import closes, write_prices
 
 BARS_A_DAY = 20
 CLOSE = closes(0, 40 * BARS_A_DAY, persistence=0.6, deviation=0.002)

@@ -22,8 +22,9 @@ from service.run import RunPlan
 from service.trading.settings import RiskSettings
 from strategies.catalog import load_strategy
 from strategies.evaluation.significance import LEVEL
+from tests.in_process import tillerd
 from tests.service.research.journals import HandJournal
-from tests.service.research.prices import closes, tillerd, write_prices
+from tests.service.research.prices import closes, write_prices
 
 FREE = replace(Instrument("walk"), costs=CostSchedule.flat(Decimal(0)))
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.venues.rehearsal import wait_for
+from tests.waiting import wait_for
 
 HOST, PORT = "127.0.0.1", 6379
 ADDRESS = f"{HOST}:{PORT}"

@@ -3,9 +3,8 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from typer.testing import CliRunner
 
-from service.cli.main import app
+from tests.in_process import tillerd
 from tests.service.research.sweeps import plugin
 from tests.strategies.markets import walk
 
@@ -15,16 +14,13 @@ def write_prices(path, prices, hours_a_bar=24):
     pl.DataFrame({"time": time, **vars(prices)}).write_csv(path)
 
 
-def tillerd(*words):
-    """Return the command's JSON. A user's mistake is raised."""
-    result = CliRunner().invoke(app, [*map(str, words), "--json"], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout)
+def tillerd_json(*words):
+    return json.loads(tillerd(*words, "--json"))
 
 
 def sweep(*words, strategy="momentum", file="prices.csv", trials=4, workers=1):
     options = ["--strategy", strategy, "--trials", trials, "--workers", workers]
-    return tillerd("sweep", file, *options, *words)
+    return tillerd_json("sweep", file, *options, *words)
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,8 @@ import pytest
 from service.errors import UserError
 from tests.service.research.sweeps.conftest import sweep, write_prices
 from tests.strategies.markets import walk
-from tests.venues.rehearsal import TILLERD, wait_for
+from tests.venues.rehearsal import TILLERD
+from tests.waiting import wait_for
 
 RANGE = ("--range", "window_bars=14..150")
 

@@ -13,7 +13,7 @@ from service.research.sweeps.space import USUAL_RANGES, search_space
 from service.settings import BookSettings
 from strategies.errors import StrategyError
 from strategies.evaluation.significance import deflated_sharpe
-from tests.service.research.sweeps.conftest import sweep, tillerd, write_prices
+from tests.service.research.sweeps.conftest import sweep, tillerd_json, write_prices
 from tests.strategies.markets import prices_of, walk
 
 TRIALS = Path("sweeps/prices-momentum/trials.csv")
@@ -69,7 +69,7 @@ def test_costs_count_against_a_trial():
 def test_the_printed_command_repeats_the_test(strategy, words):
     write_prices("my bars.csv", walk(1000, seed=4, autocorrelation=0.35), hours_a_bar=12)
     result = sweep(*words.split(), strategy=strategy, file="my bars.csv")
-    replayed = tillerd(*shlex.split(result["command"])[1:])
+    replayed = tillerd_json(*shlex.split(result["command"])[1:])
     assert replayed["orders"] > 0
     for figure in ("total_return", "sharpe", "max_drawdown", "costs"):
         assert result["test"]["chosen"][figure]["seeds"][0] == pytest.approx(replayed[figure])
@@ -83,7 +83,7 @@ def test_the_printed_command_repeats_the_test(strategy, words):
 
 def test_the_deflated_sharpe_ratio_pays_for_every_trial():
     result = sweep(*SHORT, trials=7)
-    tillerd(*shlex.split(result["command"])[1:])
+    tillerd_json(*shlex.split(result["command"])[1:])
     equity = pl.read_csv("runs/momentum-swept/decisions.csv")["equity"].to_numpy()
     returns = np.diff(equity) / equity[:-1]
     assert result["evidence"]["deflated_sharpe"] == pytest.approx(deflated_sharpe(returns, 7))
@@ -115,7 +115,7 @@ def test_the_defaults_stay_when_no_trial_beats_them():
 
 def test_settings_that_need_more_history_sit_out_the_first_bars():
     sweep("--range", "window_bars=250,251", "--folds", 1, "--from", "2020-01-01", trials=2)
-    replayed = tillerd(
+    replayed = tillerd_json(
         *("replay", "prices.csv", "--strategy", "momentum", "--to", "2021-02-03", "--out", "run"),
         *("--set", f"window_bars={pl.read_csv(TRIALS)['set_window_bars'][1]}"),
     )
