@@ -64,6 +64,8 @@ async def _play(
         if daemon.stopped_early:
             tell("Stopped. The same command goes on from here.")
             raise KeyboardInterrupt
+        for player in loop.players:
+            player.require_a_window()
 
 
 def _fingerprint(settings: Settings) -> str:

@@ -1,5 +1,6 @@
 """`tillerd replay`: a strategy over a file of bars."""
 
+import sys
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -80,7 +81,8 @@ def replay_and_report(settings: "Settings", *, overwrite: bool) -> "Summary":
 
     configure_logging(settings.log)
     with progress_bar(f"Replaying {settings.books[0].strategy}") as progress:
+        # `print` goes above the bar, where `typer.echo` would write across it.
         replay_to_folder(
-            settings, progress, lambda line: typer.echo(line, err=True), overwrite=overwrite
+            settings, progress, lambda line: print(line, file=sys.stderr), overwrite=overwrite
         )
     return write_results(settings.state_dir)

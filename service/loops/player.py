@@ -82,6 +82,15 @@ class Player:
         if price and self._trader.is_urgent(price) and not self._trader.must_roll:
             await self._trader.act(self._quote(price))
 
+    def require_a_window(self) -> None:
+        """A learner's window is known only once it has trained, so this is asked at the end."""
+        policy, bars = self.book.keeper.policy, len(self._tape.bars)
+        if policy and bars < policy.lookback_bars:
+            raise UserError(
+                f"{self.book.plan.strategy.name} reads {policy.lookback_bars} bars for one "
+                f"decision, and there are only {bars}. Give it a longer file."
+            )
+
     async def _start_day(self, retrain: RequestRetrain) -> None:
         keeper = self.book.keeper
         keeper.begin_day(self._day)
