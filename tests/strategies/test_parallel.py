@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -30,6 +31,18 @@ def test_a_job_that_fans_out_stays_in_its_process(workers):
     for own, nested in fan_out(own_and_nested_ids, range(2), workers=workers):
         assert nested == {own}
         assert (own == os.getpid()) == (workers == 1)
+
+
+def survive_ctrl_c(_):
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        return False
+    return True
+
+
+def test_workers_leave_ctrl_c_to_their_parent():
+    assert all(fan_out(survive_ctrl_c, range(2), workers=2))
 
 
 def test_a_spawned_process_can_fan_out_and_then_exit():

@@ -27,6 +27,11 @@ def test_init_writes_a_paper_configuration_and_never_over_another(tmp_path):
     assert "exists" in tillerd("init", cwd=tmp_path, expect=2).stderr
 
 
+def test_init_refuses_a_file_that_is_not_there(tmp_path):
+    assert "no typo.csv" in tillerd("init", "--file", "typo.csv", cwd=tmp_path, expect=2).stderr
+    assert not list(tmp_path.iterdir())
+
+
 def test_init_with_a_file_passes_check_whatever_the_file_is_called(tmp_path):
     prices = write_csv(tmp_path / 'my "沪深" $prices\\.csv', random_walk(50))
     tillerd("init", "--file", prices, cwd=tmp_path)

@@ -96,10 +96,12 @@ def _hear_ctrl_c():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--max-drawdown 20", "--max-drawdown: Input should be less than 1"),
+        ("--max-drawdown 20", "--max-drawdown: Input should be less than 1. Write 20% as 0.2"),
         ("--capital nan", "--capital"),
         ("--from 3/4/2020", "Write it as 2017-07-03"),
-        ("--from 2030-01-01", "no bars between"),
+        ("--from 2030-01-01", "Its bars run from 2020-01-01 to 2021-05-14"),
+        ("--from 2020-09-01 --to 2020-03-01", "is after the last"),
+        ("--retrain-days 5", "nothing to retrain"),
         ("--to 2020-01-05", "reads 21 bars"),
         ("--instrument ES", "HSI"),
         ("--set lags", "KEY=VALUE"),
@@ -111,6 +113,27 @@ def test_a_mistake_gets_one_plain_message_and_does_not_take_the_folder(
     replay = "replay", prices, "--strategy", "momentum", "--out", tmp_path / "out"
     assert message in tillerd(*replay, *words.split(), expect=2).stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--out prices.csv --overwrite", "is the file of prices"),
+        ("--out prices.csv/model", "no folder that you can write to"),
+        ("--out model --train-until 2020-09-01 --validate-until 2020-03-01", "must come after"),
+        ("--out model --from 2030-01-01 --train-until 9999-12-31", "Its bars run from"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(tmp_path, prices, words, message):
+    before, train = prices.read_bytes(), ("train", prices, "--strategy", "rrl")
+    assert message in tillerd(*train, *words.split(), expect=2, cwd=tmp_path).stderr
+    assert (list(tmp_path.iterdir()), prices.read_bytes()) == ([prices], before)
+
+
+def test_a_learner_that_could_decide_on_no_bar_is_refused(tmp_path, prices):
+    replay = "replay", prices, "--strategy", "rrl", "--to", "2020-02-05", "--out", tmp_path / "out"
+    assert "there are only 36" in tillerd(*replay, expect=2).stderr
+    assert not (tmp_path / "out" / "report.html").exists()
 
 
 def test_the_demo_trains_and_replays_both_strategies(tmp_path):

@@ -69,6 +69,23 @@ def test_intraday_decisions_carry_the_time_in_the_books_zone(journal):
     assert decisions(journal)[1]["time"] == "2020-01-01T08:05:00+08:00"
 
 
+def test_weekly_bars_are_not_called_days(journal):
+    journal.book(100 + np.arange(70), 1000 + np.arange(70), interval_ms=7 * 86_400_000)
+
+    write_results(journal.folder)
+
+    assert "at 52 bars a year" in page(journal)
+    assert "trading day" not in page(journal)
+
+
+def test_the_table_does_not_scale_a_few_days_up_to_a_year(journal, capsys):
+    journal.book([100, 101, 103], [1000, 1010, 1030])
+
+    print_summary(write_results(journal.folder))
+
+    assert re.search(r"Sharpe ratio +n/a +n/a", capsys.readouterr().out)
+
+
 def test_a_roll_gap_is_no_profit_for_buy_and_hold(journal):
     journal.book([100, 100, 125, 137.5], 1000, roll_ratio=[1, 1, 0.8, 1])
 
