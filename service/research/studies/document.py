@@ -55,9 +55,7 @@ class Section:
     chart: charts.Figure | None = None
 
     def table(self, most_columns: int | None = None) -> Table:
-        keys = self.columns[:most_columns]
-        rows = [[each.label, *(_cell(each, key) for key in keys)] for each in self.variants]
-        return Table(["", *(_COLUMNS[key][0] for key in keys)], rows)
+        return variants_table(self.variants, self.columns[:most_columns])
 
 
 @dataclass(frozen=True)
@@ -129,6 +127,11 @@ def ask(question: str, variant: Variant, rival: Variant | None = None) -> Claim:
     other = rival.returns if rival else np.zeros(len(variant.days))
     lead = compare_sharpe(variant.returns, other, variant.middle.curve.days_a_year)
     return Claim(question, "yes" if lead.low > 0 else "no" if lead.high < 0 else "undecided", lead)
+
+
+def variants_table(variants: Sequence[Variant], keys: Sequence[str]) -> Table:
+    rows = [[each.label, *(_cell(each, key) for key in keys)] for each in variants]
+    return Table(["", *(_COLUMNS[key][0] for key in keys)], rows)
 
 
 def dates(variant: Variant) -> list[str]:

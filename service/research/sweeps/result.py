@@ -11,7 +11,7 @@ from rich.text import Text
 
 from adapters.wording import counted
 from service.research.formats import percent, ratio
-from service.research.studies.document import Claim, Section, ask
+from service.research.studies.document import Claim, ask, variants_table
 from service.research.studies.outcomes import Variant
 from service.research.sweeps.plan import Plan
 from service.research.sweeps.search import Trial, ranked
@@ -160,7 +160,7 @@ def print_result(result: Result) -> None:
     heading("The test, which the search never saw", plan.test)
     print_verdict(console, asdict(result.verdict()))
     console.line()
-    print_tables(console, Section("", "", "", list(result.sides.values()), _FIGURES).table())
+    print_tables(console, variants_table(list(result.sides.values()), _FIGURES))
     print_lines(console, result.notices(), "yellow")
     print_lines(
         console, [f"Costs: {plan.market.cost_model}. Orders filled at the next open."], "dim"
