@@ -23,7 +23,7 @@ from adapters.mqtt_prices import BarStore, QuoteMessage, parse_bars
 from adapters.ports import Broker
 from adapters.wall_clock import wall_ms
 
-Seed = Callable[[Instrument, int], Bars | None]  # given an interval in milliseconds
+Seed = Callable[[Instrument], Bars | None]  # the history to begin from
 
 _SESSION_S = WEEK_MS // 1000
 _CLOCK_TOLERANCE_MS = 2_000
@@ -76,7 +76,7 @@ class MqttVenue:
             feed = MqttFeed(
                 self._broker, self._root, self._store, instrument, interval_ms, self._clock
             )
-            if self._seed and (bars := self._seed(instrument, interval_ms)):
+            if self._seed and (bars := self._seed(instrument)):
                 feed.seed(bars)
             self._feeds[key] = feed
         return self._feeds[key]

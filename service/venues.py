@@ -71,7 +71,7 @@ def _sina(settings: Settings, clock: Clock) -> Venue:
 def _mqtt(settings: Settings, clock: Clock) -> Venue:
     from service.monitoring.mqtt.connection import mqtt_venue
 
-    def seed(instrument: Instrument, _interval_ms: int) -> Bars | None:
+    def seed(instrument: Instrument) -> Bars | None:
         book = _book_of(settings, instrument.name)
         return book_tape(book, settings.contracts_file).bars if book.file else None
 

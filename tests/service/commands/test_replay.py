@@ -9,7 +9,7 @@ import pytest
 
 from tests.servers import running
 from tests.service.support import Service, random_walk, tillerd, write_csv
-from tests.venues.rehearsal import wait_for
+from tests.waiting import wait_for
 
 
 @pytest.fixture
