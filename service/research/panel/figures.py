@@ -99,7 +99,8 @@ def _buy_and_hold(runs: Runs) -> Runs:
 
 
 def _performance(days: Integers, returns: Floats) -> Performance:
-    return Curve(1.0, np.empty(0), days[:0]).tracing(days, returns).performance()
+    start = Curve(1.0, np.empty(0), days[:0], stated_days_a_year=days_a_year(days))
+    return start.tracing(days, returns).performance()
 
 
 def _levelled_drawdown(days: Integers, returns: Floats) -> float:

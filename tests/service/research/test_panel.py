@@ -60,6 +60,13 @@ def test_trading_smaller_earns_no_credit_at_equal_volatility():
     assert small.levelled_drawdown == pytest.approx(full.levelled_drawdown)
 
 
+def test_a_market_that_never_closes_has_365_days_a_year():
+    returns = np.random.default_rng(0).normal(0.001, 0.01, 500)
+    run = {"days": list(range(500)), "returns": returns, "turnover": 0, "exposure": 1}
+    expected = returns.mean() / returns.std(ddof=1) * 365**0.5
+    assert Figures.of([run]).sharpe == pytest.approx(expected)
+
+
 def test_a_missing_file_is_named(tmp_path):
     command = [sys.executable, "-m", "service.research.panel", tmp_path, "--out", tmp_path / "out"]
     ended = subprocess.run(command, capture_output=True, text=True)
