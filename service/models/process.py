@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from concurrent.futures import ProcessPoolExecutor
@@ -23,13 +24,15 @@ class TrainingProcess:
         self._idle: asyncio.TimerHandle | None = None
 
     async def __call__(self, job: Job) -> Candidate:
+        # The pool would pickle it in a thread, while the event loop fills the instrument's caches.
+        pickled = pickle.dumps(job)
         async with self._turn:
             if self._idle:
                 self._idle.cancel()
             loop = asyncio.get_running_loop()
             try:
                 async with asyncio.timeout(job.settings.deadline_s):
-                    return await loop.run_in_executor(await self._start(), make_candidate, job)
+                    return await loop.run_in_executor(await self._start(), _make_from, pickled)
             except TimeoutError:
                 self.stop()
                 raise TimeoutError(f"it ran past {job.settings.deadline_s:g} s.") from None
@@ -60,6 +63,10 @@ class TrainingProcess:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             self._worker_pid = await asyncio.wrap_future(started)
         return pool
+
+
+def _make_from(pickled_job: bytes) -> Candidate:
+    return make_candidate(pickle.loads(pickled_job))  # noqa: S301
 
 
 def _prepare_worker(niceness: int) -> None:
