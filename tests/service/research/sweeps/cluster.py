@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.waiting import wait_for
@@ -30,6 +31,14 @@ def keep_ray_at_home():
     )
 
 
+@contextmanager
+def environment(**variables):
+    os.environ.update({name: str(value) for name, value in variables.items()})
+    yield
+    for name in variables:
+        del os.environ[name]
+
+
 def main():
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "this is not a bare namespace"
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -37,12 +46,13 @@ def main():
     from ray.cluster_utils import Cluster  # it reads those variables as it is imported
 
     cluster, hung = Cluster(), Path("hung").resolve()
-    cluster.add_node(gcs_server_port=PORT, include_dashboard=False, **NODE)
-    usual = dict(os.environ)
-    os.environ.update(HANG_AFTER=str(RUNS_BEFORE_THE_LOSS), HUNG_FILE=str(hung))
-    worker = cluster.add_node(**NODE)
+    # Ray favours the head, so its one core waits until the other node has had its share.
+    with environment(WAIT_FOR_FILE=hung):
+        cluster.add_node(gcs_server_port=PORT, include_dashboard=False, **NODE)
+    with environment(HANG_AFTER=RUNS_BEFORE_THE_LOSS, HUNG_FILE=hung):
+        worker = cluster.add_node(**NODE)
     with Path(OUTPUT_FILE).open("w") as output:
-        command = subprocess.Popen(sys.argv[1:], env=usual, stdout=output)
+        command = subprocess.Popen(sys.argv[1:], stdout=output)
     wait_for(lambda: hung.exists() or command.poll() is not None, 300)
     cluster.remove_node(worker, allow_graceful=False)
     sys.exit(command.wait())

@@ -6,18 +6,24 @@ from pathlib import Path
 
 from strategies.baselines.rules import Momentum
 from strategies.errors import StrategyError
+from tests.waiting import wait_for
 
 REFUSED_WINDOW = 13
 
 
 class Moody(Momentum):
-    """With HANG_AFTER set, a process hangs once it has built so many, and creates HUNG_FILE."""
+    """With HANG_AFTER set, a process hangs once it has built so many, and creates HUNG_FILE.
+
+    With WAIT_FOR_FILE set, a process builds none until that file exists.
+    """
 
     name = "moody"
     built = 0
 
     def __init__(self, preset, options):
         super().__init__(preset, options)
+        if awaited := os.environ.get("WAIT_FOR_FILE"):
+            wait_for(Path(awaited).exists, 300)
         Moody.built += 1
         if Moody.built > int(os.environ.get("HANG_AFTER", Moody.built)):
             Path(os.environ["HUNG_FILE"]).touch()
