@@ -11,3 +11,7 @@ class VenueError(Exception):
 
 class OrderRefusedError(VenueError):
     """The venue answered that it did not take the order, so the order does not exist."""
+
+
+class OrderWithdrawnError(VenueError):
+    """The order was no longer wanted when its turn came, so it was never sent."""

@@ -7,6 +7,7 @@ from decimal import Decimal
 from adapters.bars import Bar
 from adapters.errors import OrderRefusedError
 from adapters.market import ZERO, Fill, Instrument, Order, OrderReport, Payment, to_decimal
+from adapters.ports import Confirm, always_wanted
 
 
 @dataclass(slots=True)
@@ -35,7 +36,7 @@ class PaperBroker:
     async def account(self) -> None:
         return None
 
-    async def submit(self, order: Order) -> OrderReport:
+    async def submit(self, order: Order, confirm: Confirm = always_wanted) -> OrderReport:
         instrument, account = self._instrument, self._account
         size, held = abs(order.quantity), account.position
         closed = min(size, abs(held)) if order.quantity * held < 0 else ZERO

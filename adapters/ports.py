@@ -4,12 +4,19 @@ Every coroutine here, bar the stream, ends within a deadline. A failure raises `
 never passed off as an empty answer.
 """
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from decimal import Decimal
 from typing import Protocol
 
 from adapters.bars import Bar, Bars
 from adapters.market import Account, Instrument, Order, OrderReport, Payment, Quote
+
+# It raises `OrderWithdrawnError` if the order should no longer go out.
+Confirm = Callable[[Order], None]
+
+
+def always_wanted(order: Order) -> None:
+    """Confirm any order."""
 
 
 class BarFeed(Protocol):
@@ -44,8 +51,11 @@ class Broker(Protocol):
     async def account(self) -> Account | None:
         """Return the venue's valuation, or None where the books' own is all there is."""
 
-    async def submit(self, order: Order) -> OrderReport:
-        """Send the order exactly once. Only `OrderRefusedError` means that it does not exist."""
+    async def submit(self, order: Order, confirm: Confirm = always_wanted) -> OrderReport:
+        """Send the order at most once. A broker that may wait calls `confirm` after the last wait.
+
+        Only `OrderRefusedError` and `OrderWithdrawnError` mean that the order does not exist.
+        """
 
     async def lookup(self, order: Order) -> OrderReport | None:
         """Find the order by our id. None only if the venue answered that it has no such order."""

@@ -14,6 +14,7 @@ from adapters.crypto.limiter import Priority
 from adapters.crypto.transport import ReplyError
 from adapters.errors import OrderRefusedError, VenueError
 from adapters.market import ZERO, Account, Fill, Order, OrderReport, Payment, Quote
+from adapters.ports import Confirm, always_wanted
 
 _MOST_MAINTENANCE = Decimal("0.05")
 
@@ -50,9 +51,11 @@ class CcxtBroker:
         )
         return Account(cash.total + coins.total * quote.mark, free_cash=cash.free)
 
-    async def submit(self, order: Order) -> OrderReport:
+    async def submit(self, order: Order, confirm: Confirm = always_wanted) -> OrderReport:
         """Exchanges acknowledge an order without its fees, so `lookup` tells what became of it."""
-        await self._client.call("take the order", lambda: self._create(order), _priority(order))
+        await self._client.call(
+            "take the order", lambda: self._create(order), _priority(order), lambda: confirm(order)
+        )
         return OrderReport(done=False, filled=ZERO)
 
     async def lookup(self, order: Order) -> OrderReport | None:

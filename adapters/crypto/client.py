@@ -22,14 +22,17 @@ from adapters.crypto.dialects.public import PublicDialect
 from adapters.crypto.limiter import Charges, Limiter, Priority
 from adapters.crypto.sharing import SharedRequest, Tasks
 from adapters.crypto.transport import ReplyError, open_session, rebase, scrub
-from adapters.errors import InputError, VenueError
+from adapters.errors import InputError, OrderWithdrawnError, VenueError
 
 Answer = TypeVar("Answer")
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _LONGEST_PAUSE_S = 60
 _DATE_UNCERTAINTY_MS = 2000
-_priority = ContextVar("priority", default=Priority.ROUTINE)
+# How the requests of the present call wait for their turn: ccxt has no way to pass it down.
+_waiting = ContextVar[tuple[Priority, Callable[[], None] | None]](
+    "waiting", default=(Priority.ROUTINE, None)
+)
 _is_reading_clock = ContextVar("is_reading_clock", default=False)
 # ccxt logs each request's headers, and so the key, at debug level.
 _SILENT = logging.Logger("ccxt", logging.CRITICAL + 1)
@@ -70,11 +73,14 @@ class Client:
         purpose: str,
         work: Callable[[], Awaitable[Answer]],
         priority: Priority = Priority.ROUTINE,
+        confirm: Callable[[], None] | None = None,
     ) -> Answer:
         """Run requests and the reading of their replies. Any failure becomes a `VenueError`."""
-        token = _priority.set(priority)
+        token = _waiting.set((priority, confirm))
         try:
             return await work()
+        except OrderWithdrawnError:
+            raise
         except VenueError as error:
             failure = error
         except ccxt.BaseError as error:
@@ -82,7 +88,7 @@ class Client:
         except _MALFORMED as error:
             failure = VenueError(f"its reply is malformed ({self._scrub(repr(error))})")
         finally:
-            _priority.reset(token)
+            _waiting.reset(token)
         opening = f"{self.config.exchange} did not "
         if not str(failure).startswith(opening):  # a shared request's failure passes many callers
             failure.args = (f"{opening}{purpose}: {failure}",)
@@ -166,7 +172,7 @@ class Client:
         return await self._send_once(send, charges)
 
     async def _send_once(self, send: Callable[[], Awaitable[Any]], charges: Charges) -> Any:
-        turn = self._limiter.turn(charges, _priority.get())
+        turn = self._limiter.turn(charges, *_waiting.get())
         try:
             async with turn, asyncio.timeout(self.config.timeout_s):
                 answer = await send()

@@ -6,7 +6,7 @@ ccxt's own limiter is one queue, in which an order would wait behind every page 
 import asyncio
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from enum import Enum
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from adapters.errors import VenueError
 
 _HISTORY_ALONE = 0.4
 _GIVE_WAY_S = 0.1
+_CONFIRM_EVERY_S = 0.1
 
 
 class Priority(Enum):
@@ -71,14 +72,17 @@ class Limiter:
         self._paused_until_s = max(self._paused_until_s, time.monotonic() + seconds)
 
     @asynccontextmanager
-    async def turn(self, charges: Charges, priority: Priority) -> AsyncIterator[None]:
+    async def turn(
+        self, charges: Charges, priority: Priority, confirm: Callable[[], None] | None = None
+    ) -> AsyncIterator[None]:
+        """Wait for room. `confirm` is called throughout, and last of all; it raises to give up."""
         if priority is Priority.HISTORY:
             scale = _HISTORY_ALONE / priority.share
             own = [
                 (Limit(f"{x.name} history", x.weight * scale, x.window_s), w) for x, w in charges
             ]
             charges = [*charges, *own]
-        await self._wait(charges, priority)
+        await self._wait(charges, priority, confirm)
         for limit, weight in charges:
             self._windows[limit].used += weight
         try:
@@ -87,9 +91,13 @@ class Limiter:
             for limit, weight in charges:
                 self._windows[limit].lapsing.append((time.monotonic() + limit.window_s, weight))
 
-    async def _wait(self, charges: Charges, priority: Priority) -> None:
+    async def _wait(
+        self, charges: Charges, priority: Priority, confirm: Callable[[], None] | None
+    ) -> None:
         give_up_s = time.monotonic() + priority.patience_s
         while True:
+            if confirm:
+                confirm()
             waits = {x: self._windows[x].wait_s(x, weight, priority) for x, weight in charges}
             fullest = max(waits, key=waits.__getitem__)
             wait_s = max(waits[fullest], self._paused_until_s - time.monotonic())
@@ -99,6 +107,6 @@ class Limiter:
                 raise VenueError(f"the rate limit allows no request for another {wait_s:.0f} s")
             self._windows[fullest].waiting[priority] += 1
             try:
-                await asyncio.sleep(wait_s)
+                await asyncio.sleep(min(wait_s, _CONFIRM_EVERY_S) if confirm else wait_s)
             finally:
                 self._windows[fullest].waiting[priority] -= 1

@@ -18,6 +18,7 @@ from adapters.ibkr.gateway import Gateway
 from adapters.ibkr.orders import STOP, amount, corrected, from_ticket, to_ticket
 from adapters.ibkr.placing import place
 from adapters.market import ZERO, Account, Fill, Instrument, Order, OrderReport, Payment
+from adapters.ports import Confirm, always_wanted
 
 _CLOCK_MARGIN_S = 3600
 _ORDER_CANCELLED = 202
@@ -47,10 +48,10 @@ class IbBroker:
     async def account(self) -> Account:
         return Account(await self._account.equity(self._instrument.currency))
 
-    async def submit(self, order: Order) -> OrderReport:
+    async def submit(self, order: Order, confirm: Confirm = always_wanted) -> OrderReport:
         async with self._sending:
             sized = await self._make_room(order)
-            remarks = await place(self._gateway, sized, self._account.name)
+            remarks = await place(self._gateway, sized, self._account.name, confirm)
         if report := await self.lookup(order):
             return report
         raise VenueError(f"IB does not list the order {order.id}. {remarks}".strip())

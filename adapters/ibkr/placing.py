@@ -12,6 +12,7 @@ from adapters.errors import OrderRefusedError
 from adapters.ibkr.gateway import Gateway
 from adapters.ibkr.orders import STOP, to_ticket
 from adapters.market import Order
+from adapters.ports import Confirm
 
 # Duplicate number, price or size outside the presets, bad tick, unknown contract, rejected, not
 # permitted, failed validation (as on a read-only API). Any other error leaves the outcome unknown.
@@ -20,7 +21,7 @@ _ANSWERS = frozenset({"Submitted", "Filled", "Cancelled"})
 _ANSWER_POLL_S = 0.005  # a trade's events fall silent, and wake nobody, when the connection is lost
 
 
-async def place(gateway: Gateway, order: Order, account: str) -> str:
+async def place(gateway: Gateway, order: Order, account: str, confirm: Confirm) -> str:
     """Return once IB has answered, with whatever it remarked on the order."""
     contract = await gateway.contract(order.symbol)
     errors: dict[int, str] = {}
@@ -30,6 +31,9 @@ async def place(gateway: Gateway, order: Order, account: str) -> str:
             errors[code] = f"{message} ({code})"
 
     async with gateway.request(f"the order {order.id}") as client:
+        while not order.reduce_only and _would_queue(client.client):  # noqa: ASYNC110
+            await asyncio.sleep(_ANSWER_POLL_S)
+        confirm(order)
         trade = client.placeOrder(contract, to_ticket(order, account))
         client.errorEvent.connect(note)
         try:
@@ -41,6 +45,12 @@ async def place(gateway: Gateway, order: Order, account: str) -> str:
     if _REFUSALS & errors.keys() and not trade.fills:
         raise OrderRefusedError(f"IB refused the order {order.id}: {remarks}")
     return remarks
+
+
+def _would_queue(wire: ib.Client) -> bool:
+    """The client holds back what exceeds IB's message rate, and nothing can be taken back out."""
+    since_s = asyncio.get_running_loop().time() - wire.RequestsInterval
+    return bool(wire._msgQ) or sum(sent_s >= since_s for sent_s in wire._timeQ) >= wire.MaxRequests
 
 
 def _is_answered(trade: ib.Trade, errors: dict[int, str]) -> bool:

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from service.status import BookStatus, RiskStatus, Status, Switch
 
 Source = TypeVar("Source")
-_ORDER_OUTCOMES = dict.fromkeys(("filled", "cancelled", "refused", "absent"), 0)
+_ORDER_OUTCOMES = dict.fromkeys(("filled", "cancelled", "refused", "absent", "withdrawn"), 0)
 _RETRAIN_OUTCOMES = dict.fromkeys(("promoted", "rejected", "failed", "late"), 0)
 
 
@@ -51,7 +51,7 @@ BOOK: list[Series[BookStatus]] = [
     Series("decisions_total", "Bars decided on", lambda book: book.decisions),
     Series(
         "orders_total",
-        "Finished orders: filled, cancelled, refused or absent",
+        "Finished orders: filled, cancelled, refused, absent or withdrawn",
         lambda book: _ORDER_OUTCOMES | book.orders,
         label="outcome",
     ),

@@ -4,6 +4,7 @@
 |---|---|---|
 | the intent is on disk, and no answer has come | pending | look it up; send nothing more |
 | the venue has it, or has not yet shown every fill | open | look it up; cancel at the deadline |
+| a switch latched, or the price aged, as it waited to go out | withdrawn | plan afresh |
 | the venue said no | refused | a run of these stops ordering |
 | not found, once the request can no longer arrive | absent | the next cycle plans afresh |
 | it ended, and its fills add up | filled, cancelled | |
@@ -18,7 +19,7 @@ from decimal import Decimal
 
 import structlog
 
-from adapters.errors import OrderRefusedError, VenueError
+from adapters.errors import OrderRefusedError, OrderWithdrawnError, VenueError
 from adapters.hours import MINUTE_MS
 from adapters.market import Order, OrderReport
 from adapters.ports import Broker
@@ -28,11 +29,12 @@ from service.journal.writer import Page
 from service.status import Switch
 from service.trading.ledger import Ledger
 from service.trading.settings import ExecutionSettings, RiskSettings
-from service.trading.switches import Switches
+from service.trading.switches import Effect, Switches
 
 OUR_ORDER_ID = re.compile(r"tl[0-9a-f]{16}")
 _IDS_PER_SECOND = 4096
 _FIRST_POLL_PAUSE_S = 0.05
+_PRICE_LIFE_MS = 5000
 _PROTECTIVE = ("flatten", "stop")  # the reasons of orders that go out even when the disk is full
 _log = structlog.get_logger()
 
@@ -129,7 +131,12 @@ class Execution:
                 self._finish(record, "absent")
                 raise
         try:
-            self._absorb(record, await self._broker.submit(order))
+            self._absorb(record, await self._broker.submit(order, self._confirm))
+        except OrderWithdrawnError as withdrawal:
+            self._finish(record, "withdrawn")
+            _log.warning(
+                "order withdrawn", book=self._page.name, order=order.id, why=str(withdrawal)
+            )
         except OrderRefusedError as refusal:
             self._refuse(record, refusal)
         except VenueError as error:
@@ -146,6 +153,18 @@ class Execution:
     async def cancel(self, record: OrderRecord) -> None:
         record.cancelling = True
         await self._refresh(record)
+
+    def _confirm(self, order: Order) -> None:
+        """Withdraw an order that would not have been planned had its wait been foreseen."""
+        effect = self._switches.effect
+        if order.reduce_only:
+            is_routine = self.working[order.id].reason not in (*_PROTECTIVE, "roll")
+            if is_routine and effect is Effect.STOP_ORDERING:
+                raise OrderWithdrawnError("Ordering has been stopped.")
+        elif effect:
+            raise OrderWithdrawnError("A kill switch has latched.")
+        elif self._page.clock() - order.time_ms > _PRICE_LIFE_MS:
+            raise OrderWithdrawnError("The price that it was sized at is too old.")
 
     async def _follow(self, record: OrderRecord) -> None:
         pause_s = _FIRST_POLL_PAUSE_S

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from adapters.errors import OrderRefusedError
+from adapters.errors import OrderRefusedError, OrderWithdrawnError
 from tests.venues.harness import ccxt_harness, paper_harness
 from tests.venues.ibkr_harness import ib_harness
 from tests.venues.server import MARKETS
@@ -112,6 +112,18 @@ async def test_an_order_beyond_the_accounts_means_is_refused_and_does_not_exist(
     )
     with pytest.raises(OrderRefusedError):
         await harness.broker.submit(harness.order(1))
+    assert not harness.engine.orders
+
+
+@brokers("venue")
+async def test_an_order_that_is_no_longer_wanted_is_not_sent(harness):
+    def withdraw(order):
+        raise OrderWithdrawnError(order.id)
+
+    order = harness.order(1)
+    with pytest.raises(OrderWithdrawnError, match=order.id):
+        await harness.broker.submit(order, withdraw)
+    assert await harness.broker.lookup(order) is None
     assert not harness.engine.orders
 
 

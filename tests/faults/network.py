@@ -40,6 +40,7 @@ class Weather:
     bad_tick_rate: float = 0
     position_lag_ms: int = 0
     order_lag_ms: int = 0  # before a look-up shows an order, or what it has traded
+    order_wait_s: float = 0  # for the rate limit, before an order leaves
     repeats_fills: bool = False
     leaves_orders_resting: bool = False  # what does not fill at once stays on the book
     down: set = field(default_factory=set)  # the requests that all fail

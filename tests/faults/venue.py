@@ -1,5 +1,6 @@
 """A thin Venue, BarFeed and Broker over the matching engine, which show the judge all they do."""
 
+import asyncio
 from contextlib import suppress
 from decimal import Decimal
 
@@ -103,7 +104,10 @@ class Broker(_Port):
         self._judge.valued = True
         return account
 
-    async def submit(self, order):
+    async def submit(self, order, confirm):
+        if self._weather.order_wait_s:
+            await asyncio.sleep(self._weather.order_wait_s)
+        confirm(order)
         await self._line.request(
             "submit", lambda: self._place(order), lambda delay_s: self._judge.sent(order, delay_s)
         )
@@ -184,7 +188,7 @@ class Broker(_Port):
 class IbLikeBroker(Broker):
     """A model of `IbBroker`. The venue has no reduce-only, so our stop makes way for a close."""
 
-    async def submit(self, order):
+    async def submit(self, order, confirm):
         def make_room():
             if self._engine.position(order.symbol) * order.quantity < 0:
                 for stop in self._own_stops(order.symbol):
@@ -198,7 +202,7 @@ class IbLikeBroker(Broker):
             if held * order.quantity >= 0:
                 raise OrderRefusedError("it would not reduce the position")
             order = order._replace(quantity=min(abs(order.quantity), abs(held)).copy_sign(-held))
-        return await super().submit(order)
+        return await super().submit(order, confirm)
 
     def _place(self, order):
         """IB takes a stop while the market is shut."""

@@ -122,7 +122,9 @@ class Daemon:
             "fills that only one side has": booked != true and (set(booked) ^ set(true) or "twice"),
             "orders sent twice": {name for name in ids if ids.count(name) > 1},
             "orders that the journal denies": [
-                name for name in ids if status.get(name, "absent") in ("absent", "refused")
+                name
+                for name in ids
+                if status.get(name, "absent") in ("absent", "refused", "withdrawn")
             ],
             "working orders that only one side has": resting ^ working,
             "books that differ": self._unequal_books(),

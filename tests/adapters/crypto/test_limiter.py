@@ -3,8 +3,9 @@ import asyncio
 import pytest
 
 from adapters.crypto.limiter import Limit, Limiter, Priority
-from adapters.errors import VenueError
+from adapters.errors import OrderWithdrawnError, VenueError
 from tests.venues.harness import ccxt_harness
+from tests.venues.server import FRONTS
 
 
 async def request(limiter, limit, priority, sent):
@@ -38,3 +39,20 @@ async def test_a_burst_of_orders_stays_within_the_venues_limit():
     async with ccxt_harness("bybit") as h:
         await asyncio.gather(*(h.broker.submit(h.order(1)) for _ in range(12)))
         assert (len(h.engine.trades), h.fake.front.over_limit) == (12, 0)
+
+
+@pytest.mark.parametrize("exchange", FRONTS)
+async def test_an_order_that_is_withdrawn_while_it_waits_never_reaches_the_venue(exchange):
+    async with ccxt_harness(exchange) as h:
+        h.fake.inject("429", "order", delay_s=14)
+        with pytest.raises(VenueError, match="429"):
+            await h.broker.submit(h.order(1))
+        answers = iter([True, True, False])
+
+        def confirm(_order):
+            if not next(answers):
+                raise OrderWithdrawnError
+
+        with pytest.raises(OrderWithdrawnError):
+            await h.broker.submit(h.order(1), confirm)
+        assert h.fake.front.count("order") == 1
