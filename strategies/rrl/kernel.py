@@ -13,9 +13,9 @@ from strategies.objectives import Ratio, net_returns, ratio_and_slopes
 from strategies.policy import Floats
 
 
-def positions(weights: Floats, inputs: Floats, previous_target: float = 0.0) -> Floats:
-    held = inputs @ weights[:-2]
-    _recur(held, weights[-2], weights[-1], float(previous_target))
+def positions(weights: Floats, inputs: Floats) -> Floats:
+    """F_t for each row of inputs, from a flat start."""
+    held: Floats = _recur(inputs @ weights[:-2], weights[-2], weights[-1])
     return held
 
 
@@ -32,12 +32,30 @@ def ratio_and_gradient(
 
 
 @compiled
-def _recur(drives: Floats, bias: float, feedback: float, position: float) -> None:
-    """Turn each w . x_t into F_t, in place."""
-    for t in range(len(drives)):
-        # tanh by way of exp, which is about twice as quick; each step waits on the one before.
-        position = 1 - 2 / (math.exp(2 * (drives[t] + bias) + 2 * feedback * position) + 1)
-        drives[t] = position
+def _recur(drives: Floats, bias: float, feedback: float) -> Floats:
+    """Turn each w . x_t into F_t.
+
+    A step waits on the one before, so the processor has time for a second chain beside it: the late
+    half, from a guessed start. The true chain then replaces that until the two agree to the last
+    bit, which is soon, since the recurrence forgets its start.
+    """
+    held, half = np.full(len(drives), np.nan), len(drives) // 2
+    position = guess = 0.0
+    for t in range(half):
+        held[t] = position = _step(drives[t] + bias, feedback, position)
+        held[t - half] = guess = _step(drives[t - half] + bias, feedback, guess)
+    for t in range(half, len(drives)):
+        position = _step(drives[t] + bias, feedback, position)
+        if position == held[t]:
+            break
+        held[t] = position
+    return held
+
+
+@compiled
+def _step(drive: float, feedback: float, position: float) -> float:
+    """tanh(drive + feedback * position) by way of exp, which is about twice as quick."""
+    return 1 - 2 / (math.exp(2 * drive + 2 * feedback * position) + 1)
 
 
 @compiled

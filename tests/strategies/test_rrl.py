@@ -40,6 +40,18 @@ def test_the_gradient_is_autograds(ratio, seed):
     np.testing.assert_allclose(gradient, expected[1], rtol=1e-8)
 
 
+@pytest.mark.parametrize("feedback", [0.0, 0.9, 8.0, -8.0])  # The strong ones never forget a start.
+@pytest.mark.parametrize("bars", [0, 1, 2, 3, 200, 201])
+def test_positions_follow_the_recurrence_bar_by_bar(bars, feedback):
+    for seed in range(4):
+        inputs = np.random.default_rng(seed).normal(size=(bars, 1))
+        expected = [0.0]
+        for (value,) in inputs:
+            expected.append(np.tanh(0.5 * value + 0.1 + feedback * expected[-1]))
+        held = positions(np.array([0.5, 0.1, feedback]), inputs)
+        np.testing.assert_allclose(held, expected[1:], atol=1e-12)
+
+
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_the_policy_trades_the_recurrence_that_was_trained(preset):
     strategy, prices = load_strategy("rrl", preset), walk(900, seed=1, autocorrelation=0.1)
