@@ -1,6 +1,7 @@
 """Self-contained HTML pages: no request leaves them, and users' text stays text."""
 
-from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,5 +15,11 @@ def render_page(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    plotly_js = files("plotly").joinpath("package_data/plotly.min.js").read_text(encoding="utf-8")
-    return environment.get_template(template).render(plotly_js=plotly_js, **values)
+    return environment.get_template(template).render(plotly_js=_plotly_js(), **values)
+
+
+def _plotly_js() -> str:
+    """Only its script is needed, so the package is found and not imported."""
+    package = find_spec("plotly")
+    assert package and package.origin
+    return (Path(package.origin).parent / "package_data/plotly.min.js").read_text(encoding="utf-8")

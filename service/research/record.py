@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,19 +17,19 @@ from strategies.evaluation.performance import Curve, divided, last_of_each
 from strategies.policy import Floats, Integers
 
 _DECISIONS = """
-    SELECT time_ms, trading_day, close, target, CAST(position AS REAL), CAST(equity AS REAL), model
+    SELECT time_ms, trading_day, close, target, CAST(position AS REAL), CAST(equity AS REAL)
     FROM decisions JOIN bars USING (book, time_ms) WHERE book = ? ORDER BY time_ms
 """
-_DECISION = np.dtype("i8, i8, f8, f8, f8, f8, O")
+_NEXT_MODEL = """
+    SELECT time_ms, model FROM decisions
+    WHERE book = ? AND time_ms > ? AND model IS NOT ? ORDER BY time_ms LIMIT 1
+"""
 _FILLS = """
     SELECT book, time_ms, abs(quantity), abs(quantity * price),
         CAST(fee_value AS REAL), CAST(slippage AS REAL)
     FROM fills
 """
-_FILL = np.dtype(
-    [(name, "i8") for name in ("book", "time_ms")]
-    + [(name, "f8") for name in ("size", "value", "fee", "slippage")]
-)
+_FILL = np.dtype([(name, "f8") for name in ("book", "time_ms", "size", "value", "fee", "slippage")])
 _FILLED_ORDERS = """
     SELECT book, count(*)
     FROM (SELECT book FROM fills WHERE order_id != 'outside' GROUP BY order_id) GROUP BY book
@@ -101,38 +102,60 @@ def read_run(connection: sqlite3.Connection) -> RunRecord:
 
 
 def _read_books(connection: sqlite3.Connection) -> list[BookRecord]:
-    fills = _by_time(np.fromiter(connection.execute(_FILLS), _FILL))
+    fills = _by_time(_numbers(connection.execute(_FILLS)).view(_FILL).ravel())
     orders = dict(connection.execute(_FILLED_ORDERS))
     funding = dict(connection.execute("SELECT book, total(amount) FROM payments GROUP BY book"))
-    books = []
-    for book, terms in read_terms(connection).items():
-        rows = np.fromiter(connection.execute(_DECISIONS, (book,)), _DECISION)
-        time_ms, day, close, target, position, equity, model = (
-            rows[name].copy() for name in _DECISION.names or ()
-        )
-        capital = float(terms.capital)
-        price = close * _roll_factors(connection, book, time_ms)
-        own_fills = fills[fills["book"] == book]
-        own_fills["value"] *= float(terms.multiplier)
-        track = Track(
-            time_ms,
-            Curve(capital, equity, day),
-            Curve(capital, capital * (price / price[:1]), day),
-            position * close * float(terms.multiplier),
-            own_fills,
+    return [
+        _read_book(
+            connection,
+            book,
+            terms,
+            fills[fills["book"] == book],
             orders.get(book, 0),
             funding.get(book, 0.0),
         )
-        models = pl.Series(model.tolist(), dtype=pl.String)
-        books.append(BookRecord(terms, track, close, target, position, models))
-    return books
+        for book, terms in read_terms(connection).items()
+    ]
+
+
+def _read_book(
+    connection: sqlite3.Connection,
+    book: int,
+    terms: BookTerms,
+    fills: NDArray[np.void],
+    orders: int,
+    funding: float,
+) -> BookRecord:
+    columns = _numbers(connection.execute(_DECISIONS, (book,))).T
+    time_ms, day = columns[:2].astype(np.int64, order="C")
+    close, target, position, equity = columns[2:].copy()
+    capital, multiplier = float(terms.capital), float(terms.multiplier)
+    price = close * _roll_factors(connection, book, time_ms)
+    fills["value"] *= multiplier
+    curves = Curve(capital, equity, day), Curve(capital, capital * (price / price[:1]), day)
+    track = Track(time_ms, *curves, position * close * multiplier, fills, orders, funding)
+    return BookRecord(terms, track, close, target, position, _models(connection, book, time_ms))
+
+
+def _numbers(cursor: sqlite3.Cursor) -> Floats:
+    """Return the rows as floats, which hold any time in milliseconds exactly. NULL is NaN."""
+    cells = np.fromiter(chain.from_iterable(cursor), np.float64)
+    return cells.reshape(-1, len(cursor.description))
+
+
+def _models(connection: sqlite3.Connection, book: int, time_ms: Integers) -> pl.Series:
+    """Return each decision's model. They change seldom, so only the changes are fetched."""
+    changes = [(np.iinfo(np.int64).min, None)]
+    while change := connection.execute(_NEXT_MODEL, (book, *changes[-1])).fetchone():
+        changes.append(change)
+    since_ms, names = zip(*changes, strict=True)
+    return pl.Series(names, dtype=pl.String)[np.searchsorted(since_ms, time_ms, side="right") - 1]
 
 
 def _roll_factors(connection: sqlite3.Connection, book: int, time_ms: Integers) -> Floats:
     """Return what restates each close in the first contract's prices."""
-    rolls = np.array(connection.execute(_ROLLS, (book,)).fetchall()).reshape(-1, 2)
-    factors = np.cumprod([1.0, *rolls[:, 1]])
-    return factors[np.searchsorted(rolls[:, 0], time_ms, side="right")]
+    since_ms, ratios = _numbers(connection.execute(_ROLLS, (book,))).T
+    return np.cumprod([1.0, *ratios])[np.searchsorted(since_ms, time_ms, side="right")]
 
 
 def _by_time(fills: NDArray[np.void]) -> NDArray[np.void]:
