@@ -16,6 +16,7 @@ from service.state_folder import DEFAULT_STATE_DIR
 from service.trading.settings import ExecutionSettings, RiskSettings
 
 MAX_BOOKS = 1000
+VARIABLE_PREFIX = "TILLERD_"
 _NAME = r"^\w[\w.-]{0,63}$"
 
 

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from adapters.files.options import ReadOptions
-from service.cli.option_groups import with_option_groups
-from service.cli.options import AsJson, Contracts, InstrumentName, PriceFile, date_option
+from service.cli.option_groups import InstrumentOptions, with_option_groups
+from service.cli.options import AsJson, PriceFile, date_option
 
 app = typer.Typer(
     help="Look into a price file, or download one.",
@@ -24,8 +24,7 @@ app = typer.Typer(
 def inspect(
     file: PriceFile,
     reading: ReadOptions,
-    instrument: InstrumentName = None,
-    contracts: Contracts = None,
+    market: InstrumentOptions,
     as_json: AsJson = False,
 ) -> None:
     """Show how a price file is understood, and what in it is dropped or odd."""
@@ -33,10 +32,10 @@ def inspect(
     from adapters.market import Instrument
 
     traded = Instrument(file.name)
-    if instrument is not None:
+    if market.instrument:
         from adapters.futures.contracts import load_instrument
 
-        traded = load_instrument(instrument, overrides=contracts)
+        traded = load_instrument(market.instrument, overrides=market.contracts)
     description = describe(file, reading, traded)
     typer.echo(json.dumps(description, indent=2) if as_json else as_text(description))
 

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
@@ -23,9 +23,9 @@ _REPLY_PATIENCE_S = 15
 
 def halt(
     config: options.Config = options.DEFAULT_CONFIG,
-    hold: Annotated[bool, typer.Option("--hold", help="Keep the position.")] = False,
+    hold: options.Hold = False,
     book: options.BookName = None,
-    reason: Annotated[str, typer.Option(help="A note for the journal.")] = "",
+    reason: options.Reason = "",
 ) -> None:
     """Flatten and stop trading, until `tillerd resume`.
 

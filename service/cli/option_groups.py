@@ -3,26 +3,17 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, get_origin
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
+from adapters.files.options import ReadOptions
 from service.cli import options
-
-_READING_HELP = {
-    "zone": "Zone of stamps that state none, such as Asia/Shanghai. Default: the instrument's.",
-    "stamps": "Whether the file's stamps mark each bar's open or its close.",
-    "date_order": "Order of day, month and year in dates such as 01/02/2024.",
-    "decimal": "Decimal mark in numbers such as 1,234.",
-    "duplicates": "Which row to keep where different rows have one stamp.",
-    "select": "Instrument to read from a file that holds several.",
-    "bad_prices": "Drop rows whose close is zero, negative or unreadable.",
-    "interval": "Resample finer bars to this interval, such as 5m, 1h or 1d.",
-    "columns": "Columns by name or by number from 1, such as time=Day,close=5.",
-    "sheet": "Sheet to read from a workbook that has prices on several.",
-}
+from service.errors import UserError
+from service.field_docs import field_docs
 
 
 def _strategy_names() -> list[str]:
@@ -31,8 +22,25 @@ def _strategy_names() -> list[str]:
     return strategy_names()
 
 
-@dataclass(frozen=True)
-class BookOptions:
+@dataclass(frozen=True, kw_only=True)
+class InstrumentOptions:
+    """What the file's prices are of."""
+
+    instrument: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="IF, HSI or MHI. Default: fractional lots and no hours."),
+    ] = None
+    contracts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your changes to the futures' terms.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.contracts and not self.instrument:
+            raise UserError("--contracts holds futures' terms. Say which one with --instrument.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BookOptions(InstrumentOptions):
     """Which strategy meets which market."""
 
     strategy: Annotated[
@@ -47,7 +55,6 @@ class BookOptions:
         str, typer.Option(metavar="NAME", help='"paper" trains as the method\'s source does.')
     ] = "default"
     changes: options.Changes = None
-    instrument: options.InstrumentName = None
     periods: options.Periods = None
     cost_bps: options.CostBps = None
 
@@ -86,6 +93,13 @@ class TradingOptions:
         bool, typer.Option("--no-kill-switches", help="Never halt for a loss.")
     ] = False
 
+    def __post_init__(self) -> None:
+        if self.no_kill_switches and (self.max_drawdown, self.max_daily_loss) != (None, None):
+            raise UserError(
+                "--no-kill-switches turns off --max-drawdown and --max-daily-loss. "
+                "Give the limits, or it, and not both."
+            )
+
     def book_table(self) -> dict[str, Any]:
         sizing = {"capital": self.capital, "band": self.band, "leverage": self.leverage}
         return {**sizing, "retrain": {"every_days": self.retrain_days}}
@@ -102,10 +116,10 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     for parameter in inspect.signature(command, eval_str=True).parameters.values():
         if dataclasses.is_dataclass(parameter.annotation):
             groups[parameter.name] = parameter.annotation
-            parameters += map(_option, dataclasses.fields(parameter.annotation))
+            parameters += _options(parameter.annotation)
         else:
             parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
-    parameters.sort(key=lambda parameter: parameter.name in _READING_HELP)  # seldom needed: last
+    parameters.sort(key=_place_in_help)
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
@@ -119,11 +133,14 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _option(field: dataclasses.Field[Any]) -> inspect.Parameter:
-    annotation: Any = field.type
-    if get_origin(annotation) is not Annotated:  # adapters know nothing of the command line
-        annotation = Annotated[annotation, typer.Option(help=_READING_HELP[field.name])]
-    default = inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default
-    return inspect.Parameter(
-        field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
-    )
+def _options(group: Any) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(group).parameters.values():
+        annotation = parameter.annotation
+        if group is ReadOptions:  # adapters know nothing of the command line
+            annotation = Annotated[annotation, typer.Option(help=field_docs(group)[parameter.name])]
+        yield parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY, annotation=annotation)
+
+
+def _place_in_help(parameter: inspect.Parameter) -> tuple[bool, bool]:
+    """What is required comes first, and what only an ambiguous file needs comes last."""
+    return parameter.default is not parameter.empty, parameter.name in field_docs(ReadOptions)

@@ -31,14 +31,16 @@ Config = Annotated[
     typer.Option("--config", metavar="FILE", envvar="TILLERD_CONFIG", help="The configuration."),
 ]
 BookName = Annotated[str | None, typer.Option(metavar="NAME", help="One book. Default: all.")]
+RunFolder = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A replay's folder, or a daemon's state folder.")
+]
+Hold = Annotated[bool, typer.Option("--hold", help="Keep the position.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="A note for the journal.")]
+Workers = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: every core.")]
+RayAddress = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-InstrumentName = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="IF, HSI or MHI. Default: fractional lots and no hours."),
-]
-Contracts = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Your changes to the futures' terms.")
-]
 Periods = Annotated[
     str | None, typer.Option(help="Keep only these periods, such as morning,afternoon.")
 ]

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -24,9 +24,9 @@ app = typer.Typer(
 @app.command()
 def halt(
     config: options.Config = options.DEFAULT_CONFIG,
-    hold: Annotated[bool, typer.Option("--hold", help="Keep the position.")] = False,
+    hold: options.Hold = False,
     book: options.BookName = None,
-    reason: Annotated[str, typer.Option(help="A note for the journal.")] = "",
+    reason: options.Reason = "",
 ) -> None:
     """Flatten and stop trading, until a resume.
 

@@ -27,7 +27,6 @@ def replay(
     model: Annotated[
         Path | None, typer.Option(metavar="PATH", help="A bundle from `tillerd train`.")
     ] = None,
-    contracts: options.Contracts = None,
     first_day: Annotated[
         date | None, options.date_option("--from", "The first day. Earlier bars are history.")
     ] = None,
@@ -61,7 +60,7 @@ def replay(
     book |= {"model": model, "seed": seed, "variants_tried": variants_tried}
     settings = settings_from_options(
         state_dir=out,
-        contracts_file=contracts,
+        contracts_file=choice.contracts,
         books=[book],
         risk=trading.risk_table(),
         replay={"speed": speed, "fill": fill, "from": first_day, "to": last_day},

@@ -1,6 +1,7 @@
 """`tillerd study`: each source's experiments, over several seeds, on your own file."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ import typer
 from adapters.files.options import ReadOptions
 from service.cli import options
 from service.cli.demo import write_sample_prices
-from service.cli.option_groups import with_option_groups
+from service.cli.option_groups import InstrumentOptions, with_option_groups
 from service.cli.workbench import open_workbench
 from service.errors import UserError
 
@@ -34,30 +35,55 @@ app = typer.Typer(
 Out = Annotated[
     Path, typer.Option(metavar="DIR", help="The folder. An interrupted study goes on from it.")
 ]
-Quick = Annotated[bool, typer.Option("--quick", help="A rough first look, in a minute or two.")]
-Seeds = Annotated[
-    int | None, typer.Option(metavar="N", min=1, max=100, help="Default: 5, or 2 with --quick.")
-]
-Workers = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: every core.")]
-RayAddress = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")
-]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a finished study in DIR.")]
-FirstDay = Annotated[date | None, options.date_option("--from", "Leave out earlier days.")]
-LastDay = Annotated[date | None, options.date_option("--to", "Leave out later days.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions(InstrumentOptions):
+    """What both studies take."""
+
+    out: Out
+    cost_bps: options.CostBps = None
+    first_day: Annotated[date | None, options.date_option("--from", "The first day to use.")] = None
+    last_day: Annotated[date | None, options.date_option("--to", "The last day to use.")] = None
+    quick: Annotated[bool, typer.Option("--quick", help="A rough look, in a minute or two.")] = (
+        False
+    )
+    seeds: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=100, help="Default: 5, or 2 with --quick.")
+    ] = None
+    workers: options.Workers = None
+    ray_address: options.RayAddress = None
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a finished study in DIR.")
+    ] = False
+    as_json: options.AsJson = False
+
+    @property
+    def seed_count(self) -> int:
+        return self.seeds or (_QUICK_SEEDS if self.quick else _SEEDS)
+
+    def market(self, file: Path, **book: Any) -> "Market":
+        book = {"instrument": self.instrument, "cost_bps": self.cost_bps} | book
+        return _market(file, (self.first_day, self.last_day), self.contracts, **book)
+
+    def conduct(self, run_study: Callable[["Workbench"], "Study"]) -> None:
+        from service.research.studies.publishing import JSON_FILE, PAGE_FILE, print_study, publish
+
+        with open_workbench(self.out, self.workers, self.ray_address) as workbench:
+            study = publish(run_study, workbench, self.overwrite)
+        if self.as_json:
+            typer.echo((self.out / JSON_FILE).read_text(encoding="utf-8"), nl=False)
+        else:
+            print_study(study)
+        typer.echo(f"The study is {self.out / PAGE_FILE}", err=True)
 
 
 @app.command("lstm-ddpg")
 @with_option_groups
 def lstm_ddpg(
     file: options.PriceFile,
-    out: Out,
+    study: StudyOptions,
     reading: ReadOptions,
-    instrument: options.InstrumentName = None,
-    contracts: options.Contracts = None,
-    cost_bps: options.CostBps = None,
-    first_day: FirstDay = None,
-    last_day: LastDay = None,
     train_until: Annotated[
         date | None, options.date_option("--train-until", "The last day to train on.")
     ] = None,
@@ -68,12 +94,6 @@ def lstm_ddpg(
         list[Path] | None,
         typer.Option(metavar="FILE", help="Another market; may be repeated. Default: the S&P 500."),
     ] = None,
-    quick: Quick = False,
-    seeds: Seeds = None,
-    workers: Workers = None,
-    ray_address: RayAddress = None,
-    overwrite: Overwrite = False,
-    as_json: options.AsJson = False,
 ) -> None:
     """Compare rewards, position sizes, inputs and markets, on daily bars.
 
@@ -84,33 +104,22 @@ def lstm_ddpg(
     """
     from service.research.studies.lstm_ddpg import Plan, run_study, split
 
-    plain_bps = _PAPER_COST_BPS if cost_bps is None else cost_bps
-    market = _market(
-        file,
-        (first_day, last_day),
-        contracts,
-        read=reading,
-        instrument=instrument,
-        cost_bps=cost_bps if instrument else plain_bps,
-    )
+    plain_bps = _PAPER_COST_BPS if study.cost_bps is None else study.cost_bps
+    cost_bps = study.cost_bps if study.instrument else plain_bps
+    market = study.market(file, read=reading, cost_bps=cost_bps)
     periods = split(market, train_until, validate_until)
     others = [_market(path, cost_bps=plain_bps) for path in also or ()] or [_sp500(plain_bps)]
-    plan = Plan(market, periods, others, _seeds(seeds, quick), quick)
-    _conduct(partial(run_study, plan), out, workers, ray_address, overwrite, as_json)
+    plan = Plan(market, periods, others, study.seed_count, study.quick)
+    study.conduct(partial(run_study, plan))
 
 
 @app.command()
 @with_option_groups
 def rrl(
     file: options.PriceFile,
-    out: Out,
+    study: StudyOptions,
     reading: ReadOptions,
-    instrument: options.InstrumentName = None,
-    contracts: options.Contracts = None,
     periods: options.Periods = None,
-    cost_bps: options.CostBps = None,
-    first_day: FirstDay = None,
-    last_day: LastDay = None,
     threshold_points: Annotated[
         float | None,
         typer.Option(
@@ -120,12 +129,6 @@ def rrl(
     horizon: Annotated[
         str, typer.Option(metavar="SPAN", help="The time for that move, rounded up to whole bars.")
     ] = "1m",
-    quick: Quick = False,
-    seeds: Seeds = None,
-    workers: Workers = None,
-    ray_address: RayAddress = None,
-    overwrite: Overwrite = False,
-    as_json: options.AsJson = False,
 ) -> None:
     """Compare RRL with classifiers, momentum and an oracle, on intraday bars.
 
@@ -137,21 +140,9 @@ def rrl(
     from service.research.studies.rrl import run_study
     from service.research.studies.rrl_trials import Plan
 
-    market = _market(
-        file,
-        (first_day, last_day),
-        contracts,
-        read=reading,
-        instrument=instrument,
-        periods=options.period_names(periods),
-        cost_bps=cost_bps,
-    )
-    plan = Plan.of(market, threshold_points, parse_interval(horizon), _seeds(seeds, quick), quick)
-    _conduct(partial(run_study, plan), out, workers, ray_address, overwrite, as_json)
-
-
-def _seeds(seeds: int | None, quick: bool) -> int:
-    return seeds or (_QUICK_SEEDS if quick else _SEEDS)
+    market = study.market(file, read=reading, periods=options.period_names(periods))
+    plan = Plan.of(market, threshold_points, parse_interval(horizon), study.seed_count, study.quick)
+    study.conduct(partial(run_study, plan))
 
 
 def _market(
@@ -177,22 +168,3 @@ def _sp500(cost_bps: float) -> "Market":
         path = Path(folder, "S&P 500.csv")
         write_sample_prices(path)
         return _market(path, cost_bps=cost_bps)
-
-
-def _conduct(
-    run_study: Callable[["Workbench"], "Study"],
-    out: Path,
-    workers: int | None,
-    ray_address: str | None,
-    overwrite: bool,
-    as_json: bool,
-) -> None:
-    from service.research.studies.publishing import JSON_FILE, PAGE_FILE, print_study, publish
-
-    with open_workbench(out, workers, ray_address) as workbench:
-        study = publish(run_study, workbench, overwrite)
-    if as_json:
-        typer.echo((out / JSON_FILE).read_text(encoding="utf-8"), nl=False)
-    else:
-        print_study(study)
-    typer.echo(f"The study is {out / PAGE_FILE}", err=True)

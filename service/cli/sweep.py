@@ -9,7 +9,6 @@ import typer
 from adapters.files.options import ReadOptions
 from service.cli import options
 from service.cli.option_groups import BookOptions, TradingOptions, with_option_groups
-from service.cli.study import RayAddress, Workers
 from service.cli.workbench import open_workbench
 
 MAX_TRIALS, MAX_FOLDS = 10_000, 100
@@ -45,15 +44,14 @@ def sweep(
         date | None, options.date_option("--test-from", "Default: the last fifth is the test.")
     ] = None,
     last_day: Annotated[date | None, options.date_option("--to", "The test's last day.")] = None,
-    contracts: options.Contracts = None,
     seed: Annotated[
         int, typer.Option(metavar="N", min=0, max=2**32 - 1, help="The seed of the search.")
     ] = 0,
     seeds: Annotated[
         int, typer.Option(metavar="N", min=1, max=100, help="Trainings of a learner in the test.")
     ] = 5,
-    workers: Workers = None,
-    ray_address: RayAddress = None,
+    workers: options.Workers = None,
+    ray_address: options.RayAddress = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Discard an earlier sweep in DIR.")
     ] = False,
@@ -72,7 +70,7 @@ def sweep(
     from service.research.sweeps.sweep import JSON_FILE, TRIALS_FILE, run_sweep
 
     settings = settings_from_options(
-        contracts_file=contracts,
+        contracts_file=choice.contracts,
         books=[{"file": file, "read": reading, **choice.table(), **trading.book_table()}],
         risk=trading.risk_table(),
         replay={"from": test_from, "to": last_day},

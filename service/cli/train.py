@@ -22,7 +22,6 @@ def train(
     choice: BookOptions,
     out: Annotated[Path, typer.Option(metavar="PATH", help="The bundle to write: one file.")],
     reading: ReadOptions,
-    contracts: options.Contracts = None,
     first_day: Annotated[
         date | None, options.date_option("--from", "The first day to train on.")
     ] = None,
@@ -51,7 +50,7 @@ def train(
     _check_destination(out, file, overwrite=overwrite)
     book = {"file": file, "read": reading, "seed": seed, **choice.table()}
     (settings,) = settings_from_options(books=[book]).books
-    tape = book_tape(settings, contracts)
+    tape = book_tape(settings, choice.contracts)
     plan = book_plan(settings, tape.instrument, tape.bars.interval_ms)
     for note in tape.notes:
         typer.echo(note, err=True)

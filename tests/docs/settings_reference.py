@@ -6,6 +6,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic import SecretStr
 
+from service.field_docs import field_docs
 from service.sections import Section
 from service.settings import Settings
 
@@ -49,7 +50,7 @@ def tables(section, name):
                 f"`{field.alias or key}`",
                 default(field),
                 values(field),
-                field.description.strip(),
+                field_docs(section)[key],
             )
             yield f"| {' | '.join(cells)} |"
     yield ""

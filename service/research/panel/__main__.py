@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from service.cli import study
+from service.cli import options, study
 from service.cli.main import main
 from service.cli.progress import progress_bar
 from service.research.panel.comparison import compare
@@ -21,7 +21,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 def panel(
     data_dir: Annotated[Path, typer.Argument(help="The files that docs/results.md names.")],
     out: study.Out,
-    workers: study.Workers = None,
+    workers: options.Workers = None,
 ) -> None:
     """Replay each default recipe and paper preset over the sealed periods, and print Markdown."""
     workbench = Workbench(out, progress_bar, workers)
