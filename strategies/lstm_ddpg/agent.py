@@ -39,7 +39,7 @@ class Agent:
         rows = self._tensor(batch.windows)
         previous, action, reward = self._tensor(batch.outcomes).chunk(3, dim=1)
         encoded = self.encoder(self.windows.index_select(0, rows))
-        with torch.no_grad():
+        with torch.inference_mode():
             state = self._state(encoded.detach(), previous)
             following = self._state(self.encoder(self.windows.index_select(0, rows + 1)), action)
             wanted = reward.add(self._target_value(following), alpha=self._settings.discount)
@@ -59,7 +59,9 @@ class Agent:
     ) -> None:
         """Descend the weighted squared error. This loss alone trains the LSTM."""
         slopes = errors * (importance[:, None] * (2 / len(errors)))
-        by_encoded = self.critic.backward(trace, slopes, keep=True, wanted=slice(encoded.shape[1]))
+        by_encoded = self.critic.by_inputs(
+            self.critic.backward(trace, slopes, keep=True), slice(self._settings.lstm_units)
+        )
         self._critic_adam.step([self.critic.gradient, self.encoder.gradient(encoded, by_encoded)])
         self.encoder.weights.copy_(self.encoder_weights)
 
@@ -69,8 +71,8 @@ class Agent:
         action = trace[-1].tanh()
         valued = self.critic.trace(torch.cat((state, action), dim=1))
         slopes = (action * action - 1) / len(action)  # the loss is -Q, and tanh' is 1 - tanh^2
-        slopes = self.critic.backward(valued, slopes, keep=False, wanted=slice(-1, None))
-        self.actor.backward(trace, slopes, keep=True, wanted=slice(0))
+        slopes = self.critic.backward(valued, slopes, keep=False)
+        self.actor.backward(trace, self.critic.by_inputs(slopes, slice(-1, None)), keep=True)
         self._actor_adam.step([self.actor.gradient])
 
     def _state(self, encoded: Tensor, previous_action: Tensor) -> Tensor:
