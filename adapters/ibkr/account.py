@@ -57,10 +57,15 @@ class IbAccount:
         values = await self._values()
         for (tag, base), value in values.items():
             if tag == "NetLiquidation":
-                return (value * _rate(values, base, currency)).quantize(Decimal("0.01"))
+                if rate := _rate(values, base, currency):
+                    return (value * rate).quantize(Decimal("0.01"))
+                raise VenueError(
+                    f"IB gave no rate from {base} to {currency}. "
+                    "Hold a little of each in the account."
+                )
         raise VenueError(f"IB gave no net liquidation value for the account {self.name}.")
 
-    async def rate(self, currency: str, into: str) -> Decimal:
+    async def rate(self, currency: str, into: str) -> Decimal | None:
         return Decimal(1) if currency == into else _rate(await self._values(), currency, into)
 
     async def _position_and_fills(self, contract_id: int) -> tuple[Decimal, dict[str, Fill]]:
@@ -98,15 +103,11 @@ class IbAccount:
             raise VenueError(f"IB has not yet valued the account {self.name}.") from error
 
 
-def _rate(values: dict[tuple[str, str], Decimal], currency: str, into: str) -> Decimal:
+def _rate(values: dict[tuple[str, str], Decimal], currency: str, into: str) -> Decimal | None:
     """IB states what one unit of each currency in the account is worth in its base currency."""
     if currency == into:
         return Decimal(1)
     # The base currency has no rate of its own unless some of it is held.
     rates = {name: x if tag == "ExchangeRate" else Decimal(1) for (tag, name), x in values.items()}
     worth, unit = rates.get(currency), rates.get(into)
-    if not worth or not unit:
-        raise VenueError(
-            f"IB gave no rate from {currency} to {into}. Hold a little of each in the account."
-        )
-    return worth / unit
+    return worth / unit if worth and unit else None

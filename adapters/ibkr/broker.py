@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import ib_async as ib
+from ib_async.util import UNSET_DOUBLE
 
 from adapters.errors import OrderRefusedError, VenueError
 from adapters.ibkr.account import IbAccount
@@ -51,10 +52,13 @@ class IbBroker:
     async def submit(self, order: Order, confirm: Confirm = always_wanted) -> OrderReport:
         async with self._sending:
             sized = await self._make_room(order)
-            remarks = await place(self._gateway, sized, self._account.name, confirm)
-        if report := await self.lookup(order):
-            return report
-        raise VenueError(f"IB does not list the order {order.id}. {remarks}".strip())
+            faults = await place(self._gateway, sized, self._account.name, confirm)
+        report = await self.lookup(order)
+        if report is None:
+            raise VenueError(f"IB does not list the order {order.id}. {faults}".strip())
+        if faults and report.done and not report.filled:
+            raise OrderRefusedError(f"IB ended the order {order.id}: {faults}")
+        return report
 
     async def lookup(self, order: Order) -> OrderReport | None:
         # An order moves from the first list to the second, so in this order neither can miss it.
@@ -203,17 +207,18 @@ class IbBroker:
             )
 
     async def _fill(self, order: Order, fill_id: str, fill: ib.Fill) -> Fill:
-        execution, report = fill.execution, fill.commissionReport
-        fee = amount(report.commission)
-        return Fill(
-            id=fill_id,
-            time_ms=int(execution.time.timestamp()) * 1000,
-            quantity=amount(execution.shares).copy_sign(order.quantity),
-            price=amount(execution.price),
-            fee=fee,
-            fee_currency=report.currency,
-            fee_value=fee * await self._account.rate(report.currency, self._instrument.currency),
-        )
+        execution, report, instrument = fill.execution, fill.commissionReport, self._instrument
+        time_ms = int(execution.time.timestamp()) * 1000
+        size, price = amount(execution.shares), amount(execution.price)
+        deal = fill_id, time_ms, size.copy_sign(order.quantity), price
+        rate = await self._account.rate(report.currency, instrument.currency)
+        if rate and report.commission < UNSET_DOUBLE:
+            fee = amount(report.commission)
+            return Fill(*deal, fee, report.currency, fee * rate)
+        # The commission cannot be valued, and a fill must be booked all the same: assume our own.
+        costs = instrument.costs.on(instrument.hours.trading_day(time_ms))
+        fee = costs.fee(size, price * instrument.multiplier, ZERO)
+        return Fill(*deal, fee, instrument.currency, fee)
 
 
 def _has_ended(trade: ib.Trade) -> bool:

@@ -15,19 +15,22 @@ from adapters.market import Order
 from adapters.ports import Confirm
 
 # Duplicate number, price or size outside the presets, bad tick, unknown contract, rejected, not
-# permitted, failed validation (as on a read-only API). Any other error leaves the outcome unknown.
-_REFUSALS = frozenset({103, 109, 110, 163, 200, 201, 203, 321, 383, 451})
+# permitted, failed validation (as on a read-only API), not for outside regular hours. Any other
+# error leaves the outcome to a look-up.
+_REFUSALS = frozenset({103, 109, 110, 163, 200, 201, 203, 321, 383, 411, 451})
+# Cancelled, as an unfilled rest is; held until the open; and warnings, as of an ignored attribute.
+_NO_FAULTS = frozenset({202, 399, *range(2100, 2200)})
 _ANSWERS = frozenset({"Submitted", "Filled", "Cancelled"})
 _ANSWER_POLL_S = 0.005  # a trade's events fall silent, and wake nobody, when the connection is lost
 
 
 async def place(gateway: Gateway, order: Order, account: str, confirm: Confirm) -> str:
-    """Return once IB has answered, with whatever it remarked on the order."""
+    """Return once IB has answered, with any fault that it found in the order."""
     contract = await gateway.contract(order.symbol)
     errors: dict[int, str] = {}
 
     def note(request_id: int, code: int, message: str, *_: object) -> None:
-        if request_id == trade.order.orderId:
+        if request_id == trade.order.orderId and code not in _NO_FAULTS:
             errors[code] = f"{message} ({code})"
 
     async with gateway.request(f"the order {order.id}") as client:
@@ -41,10 +44,10 @@ async def place(gateway: Gateway, order: Order, account: str, confirm: Confirm) 
                 await asyncio.sleep(_ANSWER_POLL_S)
         finally:
             client.errorEvent.disconnect(note)
-    remarks = " ".join(errors.values())
+    faults = " ".join(errors.values())
     if _REFUSALS & errors.keys() and not trade.fills:
-        raise OrderRefusedError(f"IB refused the order {order.id}: {remarks}")
-    return remarks
+        raise OrderRefusedError(f"IB refused the order {order.id}: {faults}")
+    return faults
 
 
 def _would_queue(wire: ib.Client) -> bool:

@@ -19,6 +19,8 @@ class Desk:
         self.inactive = {}  # by ticket: rejected or parked, and listed among the open orders still
         self.cancels = []  # the order id of each request
         self.next_error = None  # a code and a message, with which the next order is dropped
+        self.margin_code = 201
+        self.stated_commission = None  # an amount and a currency, told in place of the true ones
         self.read_only = False
         self.position_lag_ms = 0
         self.base_currency, self.rates = "HKD", {"HKD": Decimal(1)}
@@ -33,7 +35,11 @@ class Desk:
         return max((ticket.order_id for ticket in tickets), default=0) + 1
 
     def place(self, ticket):
-        """Return the errors. Any other answer comes as news."""
+        """Return the warnings and errors. Any other answer comes as news."""
+        ignored = wire.error(ticket.order_id, 2109, "'Outside Regular Trading Hours' is ignored.")
+        return [ignored] * (ticket.time_in_force == "IOC") + self._place(ticket)
+
+    def _place(self, ticket):
         if self.read_only:
             return [wire.error(ticket.order_id, 321, "The API interface is in Read-Only mode.")]
         if error := self.next_error:
@@ -46,7 +52,7 @@ class Desk:
                 order = self._accept(ticket)
         except RejectedError as rejection:
             self.rejections.append((ticket, rejection.reason))
-            code = _REJECTION_CODES.get(rejection.reason, 201)
+            code = (_REJECTION_CODES | {"funds": self.margin_code}).get(rejection.reason, 201)
             error = wire.error(ticket.order_id, code, f"Order rejected - reason:{rejection}")
             if rejection.reason != "funds":
                 return [error]
@@ -81,7 +87,7 @@ class Desk:
             ticket, trades, status = self.tickets[order], order.outcome.trades, _status(order)
             items = {(trade.id, "deal"): [self._execution(-1, order, trade)] for trade in trades}
             items[status, len(trades)] = self._describe(order)
-            items |= {(t.id, "fee"): [wire.commission(t)] for t in trades if t.shown_ms <= now_ms}
+            items |= {(t.id, "fee"): [self._fee(t)] for t in trades if t.shown_ms <= now_ms}
             for key, messages in items.items():
                 if key not in told:
                     told.add(key)
@@ -105,7 +111,7 @@ class Desk:
     def executions(self, request_id, since_ms):
         since_ms = max(since_ms, self.remembers_from_ms)
         deals = [(o, t) for o in self.tickets for t in o.outcome.trades if t.time_ms >= since_ms]
-        fees = [wire.commission(t) for _, t in deals if t.shown_ms <= self.engine.now_ms]
+        fees = [self._fee(t) for _, t in deals if t.shown_ms <= self.engine.now_ms]
         return [*(self._execution(request_id, *deal) for deal in deals), *fees, [55, 1, request_id]]
 
     def positions(self):
@@ -165,6 +171,9 @@ class Desk:
             wire.open_order(listing, ticket, order, status),
             wire.order_status(ticket, order, status),
         ]
+
+    def _fee(self, trade):
+        return wire.commission(trade, self.stated_commission)
 
     def _execution(self, request_id, order, trade):
         ticket = self.tickets[order]

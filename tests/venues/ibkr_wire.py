@@ -111,8 +111,8 @@ def execution(request_id, listing, ticket, permanent_id, trade):
     return [*head, *deal, *_blank(3), ticket.reference, *_blank(4), 0]
 
 
-def commission(trade):
-    return [59, 1, _execution_id(trade), trade.fee, trade.fee_currency, *_blank(3)]
+def commission(trade, stated=None):
+    return [59, 1, _execution_id(trade), *(stated or (trade.fee, trade.fee_currency)), *_blank(3)]
 
 
 def historical_data(request_id, candles):

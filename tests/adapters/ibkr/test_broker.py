@@ -1,5 +1,6 @@
 import asyncio
 import random
+import sys
 from decimal import Decimal
 
 import pytest
@@ -72,6 +73,17 @@ async def test_a_fill_is_held_back_until_its_commission_comes(market, broker):
     assert [fill.fee for fill in late.fills] == [Decimal("21.08")]
 
 
+@pytest.mark.parametrize("stated", [(30, ""), (3, "CHF"), (sys.float_info.max, "HKD")])
+async def test_a_commission_that_cannot_be_valued_is_booked_at_the_listed_fee(
+    market, broker, stated
+):
+    market.gateway.desk.stated_commission = stated
+
+    (fill,) = (await broker.submit(limit(market, "a1", 2))).fills
+
+    assert fill[4:] == (Decimal("21.08"), "HKD", Decimal("21.08"))
+
+
 async def test_a_position_that_lags_behind_its_fill_is_waited_for(market):
     broker = await open_broker(market, position_lag_s=30)
     market.gateway.desk.position_lag_ms = 100
@@ -133,6 +145,13 @@ async def test_rejected_orders_are_refusals_with_the_reason(market, broker):
     market.gateway.desk.read_only = True
     with pytest.raises(OrderRefusedError, match="Read-Only"):
         await broker.submit(limit(market, "a2", 1))
+
+
+async def test_an_order_that_ends_unfilled_on_an_unlisted_error_is_a_refusal(market, broker):
+    market.gateway.desk.margin_code = 10_999
+
+    with pytest.raises(OrderRefusedError, match=r"funds \(10999\)$"):
+        await broker.submit(limit(market, "a1", 1000))
 
 
 async def test_a_rejected_order_that_stays_listed_is_not_working(market, broker):
