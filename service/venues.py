@@ -42,6 +42,7 @@ def _exchange(settings: Settings) -> Venue:
         api_key=key(venue.api_key),
         secret=key(venue.secret),
         password=key(venue.password),
+        leverages={book.instrument or "": book.leverage for book in settings.books},
         cache_dir=settings.state_dir / "cache",
         timeout_s=venue.timeout_s,
         receive_window_s=venue.receive_window_s,

@@ -28,6 +28,7 @@ class SharedAccount:
         self._positions = SharedRequest(client.tasks, self._fetch_positions)
         self._orders = {kind: SharedRequest(client.tasks, self._fetch_orders) for kind in (0, 1)}
         self._funding = SharedRequest(client.tasks, self._fetch_funding)
+        self._last_balances: dict[str, Balance] = {}
         self._payments = defaultdict[str, dict[str, Payment]](dict)
         self._wanted_from_ms = self._known_from_ms = self._known_until_ms = 2**63
 
@@ -45,6 +46,10 @@ class SharedAccount:
     async def balances(self, *currency_ids: str) -> list[Balance]:
         found = await self._balances.recent("", REUSE_S * self._is_crowded)
         return [found.get(name, _NO_BALANCE) for name in currency_ids]
+
+    def last_balance(self, currency_id: str) -> Balance:
+        """Return what the latest reading showed, which costs no request."""
+        return self._last_balances.get(currency_id, _NO_BALANCE)
 
     async def open_orders(self, market: Market) -> Sequence[Order]:
         found = await self._orders[market["spot"]].fresh(market["symbol"])
@@ -71,7 +76,9 @@ class SharedAccount:
         return len(self._markets) > FEW_MARKETS
 
     async def _fetch_balances(self, _: set[str]) -> dict[str, Balance]:
-        return await self._client.call("send balances", self._dialect.balances, Priority.URGENT)
+        read = self._dialect.balances
+        self._last_balances = await self._client.call("send balances", read, Priority.URGENT)
+        return self._last_balances
 
     async def _fetch_positions(self, _: set[str]) -> dict[str, Decimal]:
         markets = [market for market in self._markets.values() if market["swap"]]

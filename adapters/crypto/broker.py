@@ -84,7 +84,7 @@ class CcxtBroker:
         kind, price = "market", None
         if order.limit_price is not None:
             kind, price = "limit", f"{order.limit_price:f}"
-        side, size = "buy" if order.quantity > 0 else "sell", f"{abs(order.quantity):f}"
+        side, size = "buy" if order.quantity > 0 else "sell", f"{self._size(order):f}"
         create, params = self._client.exchange.create_order, self._params(order)
         try:
             answer = await create(self._market["symbol"], kind, side, size, price, params)
@@ -96,6 +96,18 @@ class CcxtBroker:
             raise
         if not answer["id"]:
             raise VenueError("its answer names no order")
+
+    def _size(self, order: Order) -> Decimal:
+        """Cut a spot sale to the coins that no other order has locked, or none would be sold.
+
+        Where too few are free to trade, the exchange is left to say so: it knows best.
+        """
+        market, size = self._market, abs(order.quantity)
+        coins = self._account.last_balance(market["baseId"])
+        if market["swap"] or order.quantity > 0 or coins.free >= coins.total:
+            return size
+        least = market["precision"]["amount"], market["limits"]["amount"]["min"] or 0
+        return min(size, coins.free) if coins.free >= max(map(number, least)) else size
 
     def _params(self, order: Order) -> dict[str, Json]:
         params: dict[str, Json] = {"clientOrderId": order.id}

@@ -1,6 +1,8 @@
 """How to reach one exchange."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,6 +18,7 @@ class CcxtConfig:
     api_key: str | None = field(default=None, repr=False)
     secret: str | None = field(default=None, repr=False)
     password: str | None = field(default=None, repr=False)
+    leverages: Mapping[str, Decimal] = field(default_factory=dict)  # the books', by symbol
     cache_dir: Path | None = None
     timeout_s: float = 10
     receive_window_s: float = 5  # the exchange drops a signed request that is older than this

@@ -197,9 +197,10 @@ class BinanceSpot(Binance):
 
     @route("GET", "account", "position")
     def account(self, params):
+        ledger = self.engine.ledger
         balances = [
-            {"asset": name, "free": text(amount), "locked": "0"}
-            for name, amount in self.engine.ledger.balances.items()
+            {"asset": name, "free": text(ledger.free(name)), "locked": text(ledger.locked[name])}
+            for name, amount in ledger.balances.items()
             if amount
         ]
         return {"canTrade": not self.read_only, "uid": self.uid, "balances": balances}

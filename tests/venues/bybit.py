@@ -117,8 +117,8 @@ class Bybit(Front):
                 "coin": name,
                 "walletBalance": text(amount),
                 "equity": text(ledger.margin_balance(name)),
-                "locked": "0",
-                "totalPositionIM": text(ledger.margin_balance(name) - ledger.free(name)),
+                "locked": text(ledger.locked[name]),
+                "totalPositionIM": text(ledger.margin(name)),
             }
             for name, amount in list(ledger.balances.items())
         ]

@@ -13,6 +13,7 @@ class Ledger:
         self.markets = markets
         self.marks = marks
         self.balances = defaultdict(Decimal)  # by currency, without unrealised profit
+        self.locked = defaultdict(Decimal)  # the part of each that someone's resting sale holds
         self.rates = {"BNB": Decimal(500)}  # third currencies, in any market's quote currency
         self._contracts = defaultdict(Decimal)
         self._costs = defaultdict(Decimal)  # the signed value at which each position was opened
@@ -40,9 +41,11 @@ class Ledger:
         spot = [m for m in self.markets.values() if m.kind == "spot" and m.quote == currency]
         return self.margin_balance(currency) + sum(self.value(m.symbol) for m in spot)
 
+    def margin(self, currency):
+        return sum((abs(self.value(m.symbol)) / m.leverage for m in self.held(currency)), ZERO)
+
     def free(self, currency):
-        margin = sum(abs(self.value(m.symbol)) / m.leverage for m in self.held(currency))
-        return self.margin_balance(currency) - margin
+        return self.margin_balance(currency) - self.margin(currency) - self.locked[currency]
 
     def held(self, currency):
         markets = (self.markets[symbol] for symbol, size in self._contracts.items() if size)
@@ -51,7 +54,7 @@ class Ledger:
     def can_afford(self, market, quantity, price):
         if market.kind == "spot":
             if quantity < 0:
-                return -quantity <= self.balances[market.base]
+                return -quantity <= self.free(market.base)
             fee_rate = market.fee_rate if market.fee_currency == "quote" else 0
             return quantity * price * (1 + fee_rate) <= self.free(market.quote)
         position = self.position(market.symbol)

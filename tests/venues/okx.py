@@ -111,6 +111,10 @@ class Okx(Front):
         rights = "read_only" if self.read_only else "read_only,trade"
         return [{"uid": str(self.uid), "acctLv": "2", "posMode": mode, "perm": rights}]
 
+    @route("GET", "account/leverage-info", "settings")
+    def leverage(self, params):
+        return [params | {"posSide": "net", "lever": f"{self.only(params).leverage:.8f}"}]
+
     @route("GET", "account/balance", "balance")
     def balance(self, params):
         ledger = self.engine.ledger
@@ -143,6 +147,9 @@ class Okx(Front):
         (request,) = params
         terms = {"limit_price": optional(request.get("px"))}
         terms["time_in_force"] = "GTC" if request["ordType"] == "limit" else "IOC"
+        held = self.engine.position(self.only(request).symbol)
+        if request.get("reduceOnly") and Decimal(request["sz"]) > abs(held):
+            raise RejectedError("reduce_only")  # OKX does not cut it to the position
         order = self.accept(request, request["clOrdId"], **terms)
         return [{"ordId": str(order.id), "clOrdId": order.client_id, "sCode": "0", "sMsg": ""}]
 

@@ -148,7 +148,8 @@ class BinanceFutures(_Binance):
 
     async def check_market(self, market: Market) -> Decimal | None:
         margin = self._margins[market["id"]]
-        return number(margin["leverage"]) if margin["marginType"].lower() == "isolated" else None
+        self.check_leverage(market, leverage := number(margin["leverage"]))
+        return leverage if margin["marginType"].lower() == "isolated" else None
 
     def order_params(self, market: Market, order: Order) -> dict[str, Json]:
         return {"workingType": "MARK_PRICE"} if order.stop_price else {}

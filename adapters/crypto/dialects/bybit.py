@@ -83,7 +83,8 @@ class Bybit(TradingDialect):
         positions = await self._list(self.exchange.privateGetV5PositionList, _about(market), 200)
         if any(int(row["positionIdx"]) for row in positions):
             raise self.refuse_hedge_mode()
-        return number(positions[0]["leverage"]) if self._is_isolated else None
+        self.check_leverage(market, leverage := number(positions[0]["leverage"]))
+        return leverage if self._is_isolated else None
 
     def order_params(self, market: Market, order: Order) -> dict[str, Json]:
         return {"triggerBy": "MarkPrice"} if order.stop_price else {}

@@ -89,6 +89,10 @@ class Okx(TradingDialect):
             raise self.refuse("account is in spot mode", "Switch it to futures mode for perpetuals")
         elif self._account["posMode"] != "net_mode":
             raise self.refuse_hedge_mode()
+        elif self.book_leverage(market) > 1:  # it takes a request for each market
+            query = {"instId": market["id"], "mgnMode": "cross"}
+            setting = _data(await self.exchange.privateGetAccountLeverageInfo(query))[0]
+            self.check_leverage(market, number(setting["lever"]))
         return None
 
     def order_params(self, market: Market, order: Order) -> dict[str, Json]:

@@ -116,6 +116,18 @@ class TradingDialect(PublicDialect, ABC):
         waited_ms = self.clock.now_ms() - self._first_missed_ms(name)
         return WAITING if waited_ms < _SPAWNED_SHOWN_WITHIN_MS else LAPSED
 
+    def book_leverage(self, market: Market) -> Decimal:
+        return self.config.leverages.get(market["symbol"], Decimal(1))
+
+    def check_leverage(self, market: Market, allowed: Decimal) -> None:
+        """On cross margin too, the exchange refuses what the leverage set there cannot margin."""
+        if allowed < (needed := self.book_leverage(market)):
+            raise self.refuse(
+                f"leverage of {market['symbol']} is {allowed.normalize():f}, below the book's "
+                f"{needed:f}, so its larger orders could be refused",
+                "Raise it at the exchange, or lower `leverage`",
+            )
+
     def refuse(self, reason: str, mend: str) -> InputError:
         return InputError(f"The {self.config.exchange} {reason}. {mend}.")
 

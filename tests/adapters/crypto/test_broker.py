@@ -146,6 +146,28 @@ async def test_hedge_mode_is_refused_at_the_start_and_noticed_later(exchange):
             await open_broker(h.fake)
 
 
+@perpetuals
+async def test_a_leverage_at_the_venue_below_the_books_is_refused_at_the_start(exchange):
+    with FakeVenue(exchange, still=True, leverage=Decimal(2)) as fake:
+        await open_broker(fake, leverages={fake.symbol: Decimal(2)})
+        with pytest.raises(InputError, match=r"is 2, below the book's 2\.5.*Raise it"):
+            await open_broker(fake, leverages={fake.symbol: Decimal("2.5")})
+
+
+@pytest.mark.parametrize("exchange", ["binance", "bybit", "okx"])
+async def test_a_spot_sale_sells_the_coins_that_no_other_order_has_locked(exchange):
+    async with ccxt_harness(exchange, "spot") as h:
+        h.engine.deposit("BTC", 10)
+        h.engine.ledger.locked["BTC"] = Decimal("3.9995")
+        assert await h.broker.position(h.symbol) == 10
+        assert (await h.trade(-10, reduce_only=True)).filled == -6
+        assert await h.broker.position(h.symbol) == 4
+        with pytest.raises(OrderRefusedError, match="funds"):
+            await h.trade(-4, reduce_only=True)
+        h.engine.ledger.locked.clear()
+        assert (await h.trade(-4, reduce_only=True)).filled == -4
+
+
 @pytest.mark.parametrize("exchange", ["binanceusdm", "bybit"])
 async def test_isolated_margin_is_never_liquidated_before_the_stated_move(exchange):
     async with ccxt_harness(exchange, isolated=True, leverage=Decimal(4)) as h:
