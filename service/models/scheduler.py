@@ -1,9 +1,9 @@
-"""Runs each retrain as an APScheduler job, with none of the defaults that drop work silently."""
+"""Runs each retrain as an APScheduler job."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC
 
-from apscheduler.events import EVENT_JOB_ERROR, EVENT_JOB_MAX_INSTANCES, EVENT_JOB_MISSED
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from service.book import Book
@@ -14,47 +14,37 @@ from service.models.process import TrainingProcess
 class RetrainScheduler:
     """A retrain falls due by the book's bars, not by a timer, so a restart makes it up."""
 
+    missed_jobs = 0
+
     def __init__(self, niceness: int) -> None:
-        self.missed_jobs = 0
         self._process = TrainingProcess(niceness)
-        self._running: dict[str, asyncio.Future[None]] = {}
-        defaults = {"misfire_grace_time": None, "coalesce": True, "max_instances": 1}
-        self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults=defaults)
-        trouble = EVENT_JOB_MISSED | EVENT_JOB_MAX_INSTANCES | EVENT_JOB_ERROR
-        self._scheduler.add_listener(self._count_miss, trouble)
+        # By default a job that cannot start within a second is dropped.
+        self._scheduler = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
 
     def start(self) -> None:
         self._scheduler.start()
 
     async def stop(self) -> None:
         """Abandon any retrain. It stays due in the journal."""
+        self._scheduler.pause()  # A job that is cancelled before its first step logs an error.
         self._scheduler.shutdown(wait=False)
-        await asyncio.sleep(0)  # the shutdown is only queued
+        await asyncio.sleep(0)  # The shutdown is only queued.
         self._process.stop()
 
     def request(self, book: Book, history: HistorySource) -> asyncio.Future[None]:
-        """Start the book's retrain unless it is under way. A simulated clock awaits the result."""
-        name = book.plan.name
-        if name not in self._running:
-            self._running[name] = asyncio.get_running_loop().create_future()
-            self._scheduler.add_job(self._retrain, args=(book, history), name=f"retrain {name}")
-        return self._running[name]
+        """Start the book's retrain. Its loop asks for no other until this one is done."""
+        done = asyncio.get_running_loop().create_future()
+        self._scheduler.add_job(self._retrain, args=(book, history, done))
+        return done
 
-    async def _retrain(self, book: Book, history: HistorySource) -> None:
-        done, failure = self._running[book.plan.name], None
-        try:
-            await book.keeper.retrain(await history(), self._process)
-        except asyncio.CancelledError:
-            done.cancel()
-        except Exception as error:
-            failure = error
-        del self._running[book.plan.name]
-        if done.done():
-            return
-        if failure:
-            done.set_exception(failure)
-        else:
-            done.set_result(None)
-
-    def _count_miss(self, _event: object) -> None:
-        self.missed_jobs += 1
+    async def _retrain(
+        self, book: Book, history: HistorySource, done: asyncio.Future[None]
+    ) -> None:
+        # When the daemon stops, it cancels this job, and a loop that waits cancels `done`.
+        with suppress(asyncio.CancelledError, asyncio.InvalidStateError):
+            try:
+                await book.keeper.retrain(await history(), self._process)
+            except Exception as error:
+                done.set_exception(error)
+            else:
+                done.set_result(None)

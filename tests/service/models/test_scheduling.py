@@ -1,0 +1,59 @@
+"""From a loop's request to the training process."""
+
+import asyncio
+import logging
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from service.models.candidate import Job
+from service.models.process import TrainingProcess
+from service.models.scheduler import RetrainScheduler
+from service.models.settings import RetrainSettings
+from tests.service.scripted import Learner
+from tests.service.support import FREE, random_walk
+
+# These retrains end when they ask for their history, and so need no more of a book than this.
+BOOK = SimpleNamespace(keeper=SimpleNamespace(retrain=None))
+
+
+async def no_history():
+    raise OSError("the journal cannot be read")
+
+
+async def test_a_job_is_fixed_when_it_is_handed_over_whatever_the_loop_changes_afterwards():
+    """Copied later, in the pool's thread, it could meet a dictionary that the loop is filling."""
+    acts, process = {"29": [0.25, 0.0]}, TrainingProcess(niceness=0)
+    job = Job(Learner(options={"acts": acts}), FREE, random_walk(30), 0, RetrainSettings(), None)
+    try:
+        training = asyncio.create_task(process(job))
+        await asyncio.sleep(0)
+        acts["29"] = "raise"
+        assert (await training).model.weights["line"].tolist() == [0.25, 0.0]
+    finally:
+        process.stop()
+
+
+async def test_a_retrain_starts_however_late_and_its_fault_reaches_the_loop_that_asked():
+    scheduler = RetrainScheduler(niceness=0)
+    scheduler.start()
+    done = scheduler.request(BOOK, no_history)
+    time.sleep(1.05)  # a stalled event loop, past APScheduler's default grace
+    with pytest.raises(OSError, match="cannot be read"):
+        await asyncio.wait_for(done, 60)
+    await scheduler.stop()
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_stop_at_any_moment_after_a_request_logs_no_error(turns, caplog):
+    scheduler = RetrainScheduler(niceness=0)
+    scheduler.start()
+    scheduler.request(BOOK, asyncio.Event().wait)
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    await scheduler.stop()
+    for _ in range(5):
+        await asyncio.sleep(0)
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+    assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
