@@ -70,14 +70,16 @@ def _sina(settings: Settings, clock: Clock) -> Venue:
 
 
 def _mqtt(settings: Settings, clock: Clock) -> Venue:
-    from service.monitoring.mqtt.connection import mqtt_venue
+    from adapters.mqtt.venue import MqttVenue
+    from service.monitoring.mqtt.connection import broker_from, daemon_root
 
     def seed(instrument: Instrument) -> Bars | None:
         book = _book_of(settings, instrument.name)
         return book_tape(book, settings.contracts_file).bars if book.file else None
 
-    futures = _futures(settings)
-    return mqtt_venue(settings.mqtt, settings.name, settings.state_dir, futures, seed, clock)
+    broker, root = broker_from(settings.mqtt), daemon_root(settings.mqtt, settings.name)
+    store = settings.state_dir / "mqtt-bars.sqlite"
+    return MqttVenue(broker, root, store, _futures(settings), seed, clock)
 
 
 def _futures(settings: Settings) -> Callable[[str], Instrument]:

@@ -16,6 +16,7 @@ import ccxt
 import ccxt.async_support
 import ccxt.pro
 
+from adapters.backoff import Backoff
 from adapters.crypto.clock import VenueClock, monotonic_ms
 from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import PublicDialect
@@ -27,7 +28,7 @@ from adapters.errors import InputError, OrderWithdrawnError, VenueError
 Answer = TypeVar("Answer")
 
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-_LONGEST_PAUSE_S = 60
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 60
 _DATE_UNCERTAINTY_MS = 2000
 # How the requests of the present call wait for their turn: ccxt has no way to pass it down.
 _waiting = ContextVar[tuple[Priority, Callable[[], None] | None]](
@@ -50,7 +51,7 @@ class Client:
         self._limiter = Limiter()
         self._clock_reading = SharedRequest(self.tasks, lambda _: self._read_clock())
         self._is_lost = False
-        self._pause_s = 0.5
+        self._pauses_s = Backoff(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)
 
     async def connect(self) -> None:
         if self.exchange.session is None:
@@ -183,7 +184,8 @@ class Client:
                 reason = f"within {self.config.timeout_s:g} s"
         else:
             self.reconnects += self._is_lost
-            self._is_lost, self._pause_s = False, 0.5
+            self._is_lost = False
+            self._pauses_s.reset()
             return answer
         self._is_lost = True
         raise VenueError(f"no answer came {reason}")
@@ -215,8 +217,7 @@ class Client:
             self.clock.set(venue_ms, _DATE_UNCERTAINTY_MS)
 
     def _back_off(self, retry_after: str) -> None:
-        self._limiter.pause(int(retry_after) if retry_after.isdecimal() else self._pause_s)
-        self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
+        self._limiter.pause(int(retry_after) if retry_after.isdecimal() else self._pauses_s.next())
 
     def _scrub(self, text: str) -> str:
         return scrub(text, self.config.secrets)

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import structlog
 
+from adapters.backoff import Backoff
 from adapters.bars import Bar, Bars
 from adapters.crypto.candles import Candles
 from adapters.crypto.client import Client
@@ -71,7 +72,8 @@ class CcxtFeed:
 
     async def _next_bars(self, next_ms: int) -> list[Bar]:
         clock, margin_ms = self._client.clock, self._candles.margin_ms
-        poll_ms, pause_ms = next_ms + self._interval_ms + margin_ms, margin_ms
+        poll_ms: float = next_ms + self._interval_ms + margin_ms
+        pauses_ms = Backoff(margin_ms, _LONGEST_PAUSE_S * 1000)
         while True:
             await self._await_push(next_ms, poll_ms)
             bars = self._pushed_from(next_ms) or await self._poll(next_ms)
@@ -79,10 +81,9 @@ class CcxtFeed:
                 return bars
             # Back off, but be on time for the bar after this one.
             now_ms = clock.now_ms()
-            poll_ms = min(now_ms + pause_ms, self._candles.open_after(now_ms) + margin_ms)
-            pause_ms = min(2 * pause_ms, _LONGEST_PAUSE_S * 1000)
+            poll_ms = min(now_ms + pauses_ms.next(), self._candles.open_after(now_ms) + margin_ms)
 
-    async def _await_push(self, next_ms: int, until_ms: int) -> None:
+    async def _await_push(self, next_ms: int, until_ms: float) -> None:
         while next_ms not in self._pushed:
             if (wait_s := (until_ms - self._client.clock.now_ms()) / 1000) <= 0:
                 return

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import ccxt
 
+from adapters.backoff import Backoff
 from adapters.bars import Bar
 from adapters.crypto.candles import Candles, read_bar
 from adapters.crypto.client import Client
@@ -24,7 +25,7 @@ class Sockets:
 
     async def follow(self, symbol: str, candles: Candles, deliver: Callable[[Bar], None]) -> None:
         """Deliver each bar that closes while connected, for ever, if the exchange can push."""
-        pause_s = _FIRST_PAUSE_S
+        pauses_s = Backoff(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)
         while self._client.exchange.has.get("watchOHLCV"):
             began_s = time.monotonic()
             try:
@@ -32,9 +33,8 @@ class Sockets:
             except VenueError:
                 self._is_lost = True
             if time.monotonic() - began_s > _LONGEST_PAUSE_S:
-                pause_s = _FIRST_PAUSE_S
-            await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+                pauses_s.reset()
+            await asyncio.sleep(pauses_s.next())
 
     def doubt(self, interval_ms: int) -> None:
         """A bar had to be polled. If the sockets have been silent as well, dial them again."""
@@ -48,11 +48,8 @@ class Sockets:
 
         ccxt drops the exchanges' own flag for that, and keeps half-formed candles across a break.
         """
-        exchange, clock, interval_ms = (
-            self._client.exchange,
-            self._client.clock,
-            candles.interval_ms,
-        )
+        exchange, clock = self._client.exchange, self._client.clock
+        interval_ms = candles.interval_ms
         exchange.ohlcvs.get(symbol, {}).pop(candles.timeframe, None)
         forming: Bar | None = None
         known: set[object] = set()

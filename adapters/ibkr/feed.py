@@ -4,33 +4,27 @@ IB's own longer bars straddle the edges of periods, and its daily ones ignore th
 Here an intraday bar counts from its period's open.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, takewhile
 from math import gcd
 from typing import NamedTuple
 
-import structlog
-
 from adapters.bars import Bar, Bars
-from adapters.errors import InputError, VenueError
+from adapters.errors import VenueError
 from adapters.futures.hours import FuturesHours, within_hours
+from adapters.futures.polling import Pace, check_interval, poll_bars
 from adapters.hours import DAY_MS, MINUTE_MS
 from adapters.ibkr.gateway import Gateway, NoSuchContractError
 from adapters.ibkr.history import BAR_SIZES, History
 from adapters.ibkr.quotes import Quotes
-from adapters.intervals import format_interval
 from adapters.market import Instrument, Quote
 
 _FIRST_LOOK_MS = 1_000  # after a bar's close
 _GRACE_MS = 5_000  # for the last bar of a period
 _QUIET_MS = 30_000  # for a bar after which nothing has traded
-_LONGEST_RETRY_MS = 120_000
 _ROLL_LOOK_BACK_MS = 4 * DAY_MS  # past a weekend and a closure that the calendar does not know
 _KEPT_MS = 760 * DAY_MS  # IB forgets a contract two years after it expires
-
-_log = structlog.get_logger()
 
 
 class _Slot(NamedTuple):
@@ -51,11 +45,7 @@ class IbFeed:
         instrument: Instrument,
         interval_ms: int,
     ) -> None:
-        if interval_ms % MINUTE_MS or interval_ms > DAY_MS:
-            raise InputError(
-                f"IB cannot supply {format_interval(interval_ms)} bars. "
-                "Choose whole minutes or hours, or 1d."
-            )
+        check_interval("IB", interval_ms)
         assert isinstance(instrument.hours, FuturesHours)
         self._gateway, self._history, self._quotes = gateway, history, quotes
         self._instrument, self._hours, self._interval_ms = instrument, instrument.hours, interval_ms
@@ -80,27 +70,13 @@ class IbFeed:
                     raise
         return Bars.from_rows(self._interval_ms, rows)
 
-    async def stream(self, after_ms: int) -> AsyncIterator[Sequence[Bar]]:
-        retry_ms = _GRACE_MS
-        wake_ms = next(self._slots(after_ms + 1)).close_ms + _FIRST_LOOK_MS
-        while True:
-            while self._gateway.now_ms() < wake_ms:  # noqa: ASYNC110 (it waits on a clock)
-                await asyncio.sleep(self._gateway.config.poll_s)
-            asked_ms = self._gateway.now_ms()
-            try:
-                bars = list(await self.history(after_ms + 1))
-            except VenueError as error:
-                _log.warning("bars not fetched", instrument=self._instrument.name, error=str(error))
-                bars = []
-            if bars:
-                after_ms, retry_ms = bars[-1].time_ms, _GRACE_MS
-                yield bars
-            slots = self._slots(after_ms + 1)
-            wake_ms = next(slots).close_ms + _FIRST_LOOK_MS
-            if wake_ms <= asked_ms:  # it is late, or nothing traded in it
-                coming = next(slot for slot in slots if slot.close_ms > asked_ms)
-                wake_ms = min(asked_ms + retry_ms, coming.close_ms + _FIRST_LOOK_MS)
-                retry_ms = min(retry_ms * 2, _LONGEST_RETRY_MS)
+    def stream(self, after_ms: int) -> AsyncIterator[Sequence[Bar]]:
+        gateway, name = self._gateway, self._instrument.name
+        pace = Pace(_FIRST_LOOK_MS, _GRACE_MS, gateway.config.poll_s)
+        return poll_bars(name, self.history, self._closes_ms, gateway.now_ms, pace, after_ms)
+
+    def _closes_ms(self, after_ms: int) -> Iterator[int]:
+        return (slot.close_ms for slot in self._slots(after_ms + 1))
 
     def _slots(self, since_ms: int) -> Iterator[_Slot]:
         """Yield for ever the slots that are stamped at or after `since_ms`."""

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from ib_async import IB, Contract, ContractDetails, Future, RequestError, StartupFetch
 
+from adapters.backoff import Backoff
 from adapters.errors import InputError, VenueError
 from adapters.ibkr.config import IbConfig
 
@@ -34,7 +35,7 @@ class Gateway:
         self._client: IB | None = None
         self._connecting = asyncio.Lock()
         self._listing = asyncio.Lock()
-        self._pause_s = config.poll_s
+        self._pauses_s = Backoff(config.poll_s, 60 * config.poll_s)
         self._next_attempt_s = self._next_clock_check_s = 0.0
         self._failure = ""
         self._details: dict[str, ContractDetails] = {}
@@ -132,7 +133,7 @@ class Gateway:
                     raise VenueError(self._failure)
                 self._client = await self._connect()
                 self.connections += 1
-                self._pause_s = self.config.poll_s
+                self._pauses_s.reset()
             return self._client
 
     async def _connect(self) -> IB:
@@ -147,8 +148,7 @@ class Gateway:
         try:
             await _log_in(client, config)
         except (OSError, RequestError) as error:
-            self._next_attempt_s = _loop_s() + self._pause_s
-            self._pause_s = min(self._pause_s * 2, 60 * config.poll_s)
+            self._next_attempt_s = _loop_s() + self._pauses_s.next()
             cause = str(error) or "no answer"
             self._failure = (
                 f"Cannot use the IB gateway at {config.host}:{config.port} ({cause}). Check that "

@@ -1,13 +1,11 @@
 """Closed bars and prices of the IF contract that is held."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-
-import structlog
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 from adapters.bars import Bar, Bars
 from adapters.errors import InputError, VenueError
 from adapters.futures.limits import locked_sides
+from adapters.futures.polling import Pace, poll_bars
 from adapters.futures.rolls import splice
 from adapters.hours import MINUTE_MS
 from adapters.market import Instrument, Quote, to_decimal
@@ -16,8 +14,6 @@ from adapters.sina.history import History
 
 _STALE_MS = 2 * MINUTE_MS
 _SHUT_REFRESH_MS = MINUTE_MS
-_LONGEST_RETRY_MS = 5 * MINUTE_MS
-_log = structlog.get_logger()
 
 
 class SinaFeed:
@@ -41,17 +37,10 @@ class SinaFeed:
             raise VenueError(f"akshare's bars do not join up: {error}") from None
         return bars[bars.time_ms >= since_ms]
 
-    async def stream(self, after_ms: int) -> AsyncIterator[Sequence[Bar]]:
-        wake_ms, retry_ms = self._next_close_ms(after_ms) + self._delay_ms, self._delay_ms
-        while True:
-            while self._clock_ms() < wake_ms:  # noqa: ASYNC110 (it waits on a clock)
-                await asyncio.sleep(min(self._delay_ms / 1000, 0.5))
-            asked_ms = self._clock_ms()
-            if bars := await self._poll(after_ms):
-                after_ms, retry_ms = bars[-1].time_ms, self._delay_ms
-                yield bars
-            wake_ms = max(self._next_close_ms(after_ms) + self._delay_ms, asked_ms + retry_ms)
-            retry_ms = min(2 * retry_ms, _LONGEST_RETRY_MS, self._interval_ms // 2)
+    def stream(self, after_ms: int) -> AsyncIterator[Sequence[Bar]]:
+        name, delay_ms = self._instrument.name, self._delay_ms
+        pace = Pace(delay_ms, delay_ms, min(delay_ms / 1000, 0.5))
+        return poll_bars(name, self.history, self._closes_ms, self._clock_ms, pace, after_ms)
 
     async def quote(self, symbol: str) -> Quote:
         """Return the last price for both sides: the bars hold no bid or ask."""
@@ -82,14 +71,9 @@ class SinaFeed:
             )
         return self._kept[symbol][1]
 
-    async def _poll(self, after_ms: int) -> list[Bar]:
-        try:
-            return list(await self.history(after_ms + 1))
-        except VenueError as error:
-            _log.warning("bars not fetched", instrument=self._instrument.name, error=str(error))
-            return []
-
-    def _next_close_ms(self, after_ms: int) -> int:
-        """Return when the bar after the one that opened at `after_ms` closes."""
-        open_ms = self._hours.next_open_ms(self._hours.bar_close_ms(after_ms, self._interval_ms))
-        return self._hours.bar_close_ms(open_ms, self._interval_ms)
+    def _closes_ms(self, after_ms: int) -> Iterator[int]:
+        hours, interval_ms = self._hours, self._interval_ms
+        close_ms = hours.bar_close_ms(after_ms, interval_ms)
+        while True:
+            close_ms = hours.bar_close_ms(hours.next_open_ms(close_ms), interval_ms)
+            yield close_ms

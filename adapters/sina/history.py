@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from adapters.bars import Bars
-from adapters.errors import InputError, VenueError
+from adapters.errors import VenueError
 from adapters.files.findings import Findings
 from adapters.files.resample import resample
 from adapters.futures.hours import FuturesHours, within_hours
+from adapters.futures.polling import check_interval
 from adapters.hours import DAY_MS, MINUTE_MS
-from adapters.intervals import format_interval
 from adapters.market import Instrument
 from adapters.sina.client import Client
 
@@ -28,11 +28,7 @@ class History:
     def __init__(
         self, client: Client, instrument: Instrument, interval_ms: int, clock_ms: Callable[[], int]
     ) -> None:
-        if interval_ms % MINUTE_MS or interval_ms > DAY_MS:
-            raise InputError(
-                f"akshare has no {format_interval(interval_ms)} bars. Choose whole minutes or "
-                "hours, or 1d."
-            )
+        check_interval("akshare", interval_ms)
         assert isinstance(instrument.hours, FuturesHours)
         self._client, self._instrument, self._hours = client, instrument, instrument.hours
         self._interval_ms, self._clock_ms = interval_ms, clock_ms
@@ -88,9 +84,7 @@ class History:
             raise VenueError(f"akshare gave bars of {symbol} with unreadable stamps.") from None
         by_time = {t.timestamp() * 1000: row[1:] for t, row in zip(times, rows, strict=True)}
         bars = Bars.from_rows(self._source_ms, [(t, *by_time[t], 1, 0) for t in sorted(by_time)])
-        bars = bars[
-            ~((bars.volume == 0) & (bars.open == 0))
-        ]  # a listed contract that did not trade
+        bars = bars[(bars.volume != 0) | (bars.open != 0)]  # a listed contract may not have traded
         prices = np.array([bars.open, bars.high, bars.low, bars.close])
         if not (np.isfinite(prices) & (prices > 0)).all():
             raise VenueError(f"akshare gave bars of {symbol} with missing or senseless prices.")

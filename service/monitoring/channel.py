@@ -9,6 +9,7 @@ import apprise
 import structlog
 from prometheus_client import Counter
 
+from adapters.backoff import Backoff
 from service.errors import UserError
 
 _MAX_WAITING = 50
@@ -52,14 +53,14 @@ class Channel:
         self._has_notes.set()
 
     async def run(self) -> None:
-        delay_s = _SPACING_S
+        pauses_s = Backoff(_SPACING_S, _LONGEST_RETRY_S)
         while True:
             await self._has_notes.wait()
             # A thread cannot be cancelled, so a stop waits for it and does not send it all again.
             self._delivery = asyncio.create_task(self._send_waiting())
-            sent = await asyncio.shield(self._delivery)
-            delay_s = _SPACING_S if sent else min(2 * delay_s, _LONGEST_RETRY_S)
-            await asyncio.sleep(delay_s)
+            if await asyncio.shield(self._delivery):
+                pauses_s.reset()
+            await asyncio.sleep(pauses_s.next())
 
     async def flush(self) -> None:
         if self._delivery:

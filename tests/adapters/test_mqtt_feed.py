@@ -9,8 +9,8 @@ from adapters.errors import InputError, VenueError
 from adapters.futures.contracts import load_instrument
 from adapters.hours import HOUR_MS
 from adapters.market import Instrument, Quote
-from adapters.mqtt import MqttBroker
-from adapters.mqtt_feed import MqttVenue
+from adapters.mqtt.broker import MqttBroker, subscribe, until_lost
+from adapters.mqtt.venue import MqttVenue
 from adapters.wall_clock import wall_ms
 from tests.servers import Mosquitto
 from tests.waiting import PATIENCE_S, eventually
@@ -172,3 +172,23 @@ async def test_it_cannot_be_traded_live(venue):
     async with venue() as opened:
         with pytest.raises(InputError, match="prices only"):
             await opened.broker(Instrument("IF"))
+
+
+async def test_a_receiver_that_fails_on_one_message_keeps_its_connection(broker):
+    clients, received = [], []
+
+    async def use(client):
+        await subscribe(client, "t/numbers")
+        clients.append(client)
+        await until_lost(client)
+
+    address = MqttBroker("127.0.0.1", broker.port)
+    listening = asyncio.create_task(
+        address.stay_connected(use, lambda message: received.append(1 / int(message.payload)))
+    )
+    await eventually(lambda: clients)
+    await broker.publish("t/numbers", 0, 2)
+    await eventually(lambda: received)
+    listening.cancel()
+    await asyncio.wait([listening])
+    assert (received, len(clients)) == ([0.5], 1)

@@ -1,13 +1,9 @@
 """From the `[mqtt]` table to a broker and its topics."""
 
 import ssl
-from collections.abc import Callable
-from pathlib import Path
 
 from adapters.loopback import is_loopback
-from adapters.market import Instrument
-from adapters.mqtt import MqttBroker, topic
-from adapters.mqtt_feed import MqttVenue, Seed
+from adapters.mqtt.broker import MqttBroker, topic
 from service.errors import UserError
 from service.monitoring.settings import MqttSettings
 
@@ -30,18 +26,6 @@ def broker_from(settings: MqttSettings) -> MqttBroker:
 def daemon_root(settings: MqttSettings, daemon_name: str) -> str:
     """Return what all of one daemon's topics start with."""
     return topic(settings.prefix, daemon_name)
-
-
-def mqtt_venue(
-    settings: MqttSettings,
-    daemon_name: str,
-    state_dir: Path,
-    instruments: Callable[[str], Instrument],
-    seed: Seed,
-    clock: Callable[[], int],
-) -> MqttVenue:
-    root, store = daemon_root(settings, daemon_name), state_dir / "mqtt-bars.sqlite"
-    return MqttVenue(broker_from(settings), root, store, instruments, seed, clock)
 
 
 def _tls_context(settings: MqttSettings) -> ssl.SSLContext:

@@ -8,7 +8,7 @@ import aiomqtt
 import structlog
 from pydantic import SecretStr
 
-from adapters.mqtt import subscribe, topic, until_lost
+from adapters.mqtt.broker import subscribe, topic, until_lost
 from service.control import Control
 from service.events import Event, EventKind
 from service.monitoring.metrics import Metrics

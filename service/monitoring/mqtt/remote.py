@@ -7,7 +7,7 @@ import aiomqtt
 from pydantic import SecretStr
 
 from adapters.errors import VenueError
-from adapters.mqtt import subscribe, topic
+from adapters.mqtt.broker import subscribe, topic
 from adapters.wall_clock import wall_ms
 from service.errors import UserError
 from service.monitoring.mqtt.connection import broker_from, daemon_root

@@ -1,8 +1,5 @@
-"""The bars and quotes that another system publishes, and the store that keeps the bars."""
+"""The bars and quotes that another system publishes."""
 
-import sqlite3
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
@@ -60,40 +57,3 @@ def parse_bars(payload: bytes) -> list[Bar]:
     if payload.lstrip().startswith(b"["):
         return [message.bar() for message in _BATCH.validate_json(payload)]
     return [BarMessage.model_validate_json(payload).bar()]
-
-
-class BarStore:
-    """A topic cannot be asked for its past, so we keep it. A bar once stored never changes."""
-
-    def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._database = sqlite3.connect(path)
-        self._database.executescript(
-            """
-            PRAGMA journal_mode = WAL;
-            PRAGMA synchronous = NORMAL;
-            CREATE TABLE IF NOT EXISTS bars (
-                series TEXT, time_ms INTEGER, open REAL, high REAL, low REAL, close REAL,
-                volume REAL, roll_ratio REAL, funding_rate REAL, PRIMARY KEY (series, time_ms)
-            ) WITHOUT ROWID;
-            """
-        )
-
-    def add(self, series: str, bars: Iterable[Bar]) -> None:
-        with self._database:
-            self._database.executemany(
-                "INSERT OR IGNORE INTO bars VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                ((series, *bar) for bar in bars),
-            )
-
-    def since(self, series: str, since_ms: int) -> list[Bar]:
-        query = "SELECT * FROM bars WHERE series = ? AND time_ms >= ? ORDER BY time_ms"
-        return [Bar._make(row[1:]) for row in self._database.execute(query, (series, since_ms))]
-
-    def last(self, series: str) -> Bar | None:
-        query = "SELECT * FROM bars WHERE series = ? ORDER BY time_ms DESC LIMIT 1"
-        row = self._database.execute(query, (series,)).fetchone()
-        return Bar._make(row[1:]) if row else None
-
-    def close(self) -> None:
-        self._database.close()

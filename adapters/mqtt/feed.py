@@ -1,4 +1,4 @@
-"""A venue for prices only, which another system publishes over MQTT."""
+"""One instrument's bars and quotes, checked as they come from the broker."""
 
 import asyncio
 import logging
@@ -7,7 +7,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from pathlib import Path
 
 import aiomqtt
 import numpy as np
@@ -18,12 +17,9 @@ from adapters.errors import InputError, VenueError
 from adapters.hours import MINUTE_MS, WEEK_MS
 from adapters.intervals import format_interval
 from adapters.market import Instrument, Quote, to_decimal
-from adapters.mqtt import MqttBroker, subscribe, topic, until_lost
-from adapters.mqtt_prices import BarStore, QuoteMessage, parse_bars
-from adapters.ports import Broker
-from adapters.wall_clock import wall_ms
-
-Seed = Callable[[Instrument], Bars | None]  # the history to begin from
+from adapters.mqtt.broker import MqttBroker, subscribe, topic, until_lost
+from adapters.mqtt.messages import QuoteMessage, parse_bars
+from adapters.mqtt.store import BarStore
 
 _SESSION_S = WEEK_MS // 1000
 _CLOCK_TOLERANCE_MS = 2_000
@@ -34,62 +30,6 @@ _FIRST_BARS_WAIT_S = 5
 _WARNING_SPACING_S = 10
 
 _log = logging.getLogger(__name__)
-
-
-class MqttVenue:
-    clock_skew_ms = 0  # a broker has no clock to compare with
-
-    def __init__(
-        self,
-        broker: MqttBroker,
-        root: str,
-        store_path: Path,
-        instruments: Callable[[str], Instrument],
-        seed: Seed | None = None,
-        clock: Callable[[], int] = wall_ms,
-    ) -> None:
-        self._broker = broker
-        self._root = root
-        self._store = BarStore(store_path)
-        self._instruments = instruments
-        self._seed = seed
-        self._clock = clock
-        self._feeds: dict[tuple[str, int], MqttFeed] = {}
-
-    @property
-    def reconnects(self) -> int:
-        return sum(max(0, feed.connections - 1) for feed in self._feeds.values())
-
-    async def connect(self) -> None:
-        try:
-            async with self._broker.client():
-                pass
-        except aiomqtt.MqttError as error:
-            raise VenueError(f"No connection to {self._broker}: {error}.") from None
-
-    async def instrument(self, name: str) -> Instrument:
-        return self._instruments(name)
-
-    def feed(self, instrument: Instrument, interval_ms: int) -> "MqttFeed":
-        key = (instrument.name, interval_ms)
-        if key not in self._feeds:
-            feed = MqttFeed(
-                self._broker, self._root, self._store, instrument, interval_ms, self._clock
-            )
-            if self._seed and (bars := self._seed(instrument)):
-                feed.seed(bars)
-            self._feeds[key] = feed
-        return self._feeds[key]
-
-    async def broker(self, instrument: Instrument) -> Broker:
-        raise InputError('MQTT supplies prices only. Set mode = "paper", and follow its positions.')
-
-    async def account_id(self) -> str:
-        return "mqtt"
-
-    async def close(self) -> None:
-        await asyncio.gather(*(feed.close() for feed in self._feeds.values()))
-        self._store.close()
 
 
 class MqttFeed:

@@ -13,6 +13,8 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from adapters.backoff import Backoff
+
 # The broker discards anything larger, so it never takes our memory or our time.
 MAX_PACKET_BYTES = 1 << 20
 _KEEPALIVE_S = 15
@@ -56,7 +58,10 @@ class MqttBroker:
 
         class Inbox(asyncio.Queue[aiomqtt.Message]):
             def put_nowait(self, item: aiomqtt.Message) -> None:
-                (receive or super().put_nowait)(item)
+                try:
+                    (receive or super().put_nowait)(item)
+                except Exception:  # the client would give the connection up, and leave it open
+                    _log.exception("Dropped what came on %.200r.", item.topic.value)
 
         name, expiry_s = session or (None, 0)
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -90,7 +95,7 @@ class MqttBroker:
         """Run `use` on one connection after another, until cancelled."""
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task
-        delay_s = _FIRST_RETRY_S
+        pauses_s = Backoff(_FIRST_RETRY_S, _LAST_RETRY_S)
         while True:
             began_s, cause = loop.time(), ""
             try:
@@ -103,11 +108,10 @@ class MqttBroker:
             if task.cancelling():  # the client swallows a cancellation that meets a reply or error
                 raise asyncio.CancelledError
             if loop.time() - began_s > 2 * _LAST_RETRY_S:
-                delay_s = _FIRST_RETRY_S
-            if delay_s == _FIRST_RETRY_S:
+                pauses_s.reset()
+            if pauses_s.is_fresh:
                 _log.warning("No connection to %s: %s. Trying again until it works.", self, cause)
-            await asyncio.sleep(delay_s)
-            delay_s = min(2 * delay_s, _LAST_RETRY_S)
+            await asyncio.sleep(pauses_s.next())
 
 
 async def subscribe(client: aiomqtt.Client, name: str, qos: int = 1) -> None:
