@@ -4,7 +4,6 @@ ccxt's own limiter is one queue, in which an order would wait behind every page 
 """
 
 import asyncio
-import time
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -48,7 +47,7 @@ class _Window:
         self.waiting: Counter[Priority] = Counter()
 
     def wait_s(self, limit: Limit, weight: float, priority: Priority) -> float:
-        now_s = time.monotonic()
+        now_s = _loop_s()
         while self.lapsing and self.lapsing[0][0] <= now_s:
             self.used -= self.lapsing.popleft()[1]
         ceiling = max(weight, limit.weight * priority.share)
@@ -69,7 +68,7 @@ class Limiter:
 
     def pause(self, seconds: float) -> None:
         """Send nothing for a while: exchanges ban a client that carries on after a 429."""
-        self._paused_until_s = max(self._paused_until_s, time.monotonic() + seconds)
+        self._paused_until_s = max(self._paused_until_s, _loop_s() + seconds)
 
     @asynccontextmanager
     async def turn(
@@ -89,24 +88,28 @@ class Limiter:
             yield
         finally:
             for limit, weight in charges:
-                self._windows[limit].lapsing.append((time.monotonic() + limit.window_s, weight))
+                self._windows[limit].lapsing.append((_loop_s() + limit.window_s, weight))
 
     async def _wait(
         self, charges: Charges, priority: Priority, confirm: Callable[[], None] | None
     ) -> None:
-        give_up_s = time.monotonic() + priority.patience_s
+        give_up_s = _loop_s() + priority.patience_s
         while True:
             if confirm:
                 confirm()
             waits = {x: self._windows[x].wait_s(x, weight, priority) for x, weight in charges}
             fullest = max(waits, key=waits.__getitem__)
-            wait_s = max(waits[fullest], self._paused_until_s - time.monotonic())
+            wait_s = max(waits[fullest], self._paused_until_s - _loop_s())
             if wait_s <= 0:
                 return
-            if time.monotonic() + wait_s > give_up_s:
+            if _loop_s() + wait_s > give_up_s:
                 raise VenueError(f"the rate limit allows no request for another {wait_s:.0f} s")
             self._windows[fullest].waiting[priority] += 1
             try:
                 await asyncio.sleep(min(wait_s, _CONFIRM_EVERY_S) if confirm else wait_s)
             finally:
                 self._windows[fullest].waiting[priority] -= 1
+
+
+def _loop_s() -> float:
+    return asyncio.get_running_loop().time()

@@ -9,7 +9,6 @@ class IbConfig:
     port: int = 4002  # IB Gateway's port for paper accounts
     client_id: int = 17  # only the client that placed an order may cancel it, so keep it fixed
     account: str = ""  # needed where the login has several
-    exchange: str = "HKFE"
     timeout_s: float = 10.0
     # How often to look at the clock, and the first pause before a failed step is tried again.
     poll_s: float = 0.25

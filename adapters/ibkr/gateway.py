@@ -16,6 +16,7 @@ from adapters.errors import InputError, VenueError
 from adapters.ibkr.config import IbConfig
 
 _Answer = TypeVar("_Answer")
+_EXCHANGE = "HKFE"
 _CUT_OFF_FROM_IB = {1100, 1101, 1300, 2110}
 _NO_SUCH_CONTRACT = 200
 _CLOCK_CHECK_S = 60.0
@@ -112,7 +113,7 @@ class Gateway:
 
     async def _look_up(self, symbol: str) -> ContractDetails:
         name, month = symbol[:-4], f"20{symbol[-4:]}"
-        wanted = Future(name, month, self.config.exchange, tradingClass=name, includeExpired=True)
+        wanted = Future(name, month, _EXCHANGE, tradingClass=name, includeExpired=True)
         async with self.request(f"the look-up of {symbol}") as client:
             try:
                 found = await client.reqContractDetailsAsync(wanted)
@@ -122,7 +123,7 @@ class Gateway:
                 found = []
         if len(found) != 1:
             raise NoSuchContractError(
-                f"IB lists {len(found)} contracts for {symbol} on {self.config.exchange}."
+                f"IB lists {len(found)} contracts for {symbol} on {_EXCHANGE}."
             )
         return found[0]
 

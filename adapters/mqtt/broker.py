@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import math
 import socket
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
@@ -116,11 +118,28 @@ class MqttBroker:
 
 async def subscribe(client: aiomqtt.Client, name: str, qos: int = 1) -> None:
     """Subscribe, so that a message's `retain` flag says whether it was published as retained."""
-    (code,) = await client.subscribe(name, options=SubscribeOptions(qos, retainAsPublished=True))
+    options = SubscribeOptions(qos, retainAsPublished=True)
+    async with _acknowledged("a subscription"):
+        (code,) = await client.subscribe(name, options=options, timeout=math.inf)
     if code != 0 and code != 1:
         raise aiomqtt.MqttError(f"it refused a subscription to {name} ({code})")
+
+
+async def publish(client: aiomqtt.Client, name: str, payload: bytes, retain: bool = False) -> None:
+    async with _acknowledged("a message"):
+        await client.publish(name, payload, qos=1, retain=retain, timeout=math.inf)
 
 
 async def until_lost(client: aiomqtt.Client) -> None:
     """Raise `MqttError` when the connection of a client that has a receiver breaks."""
     await anext(client.messages)
+
+
+@asynccontextmanager
+async def _acknowledged(what: str) -> AsyncIterator[None]:
+    """In place of the client's timeout, whose `wait_for` can swallow a cancellation."""
+    try:
+        async with asyncio.timeout(_TIMEOUT_S):
+            yield
+    except TimeoutError:
+        raise aiomqtt.MqttError(f"it did not acknowledge {what}") from None

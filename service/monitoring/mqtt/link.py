@@ -8,7 +8,7 @@ import aiomqtt
 import structlog
 from pydantic import SecretStr
 
-from adapters.mqtt.broker import subscribe, topic, until_lost
+from adapters.mqtt.broker import publish, subscribe, topic, until_lost
 from service.control import Control
 from service.events import Event, EventKind
 from service.monitoring.metrics import Metrics
@@ -72,7 +72,7 @@ class MqttLink:
             # The broker sends the will only when a connection breaks, not when it is closed.
             with suppress(aiomqtt.MqttError, TimeoutError):
                 async with asyncio.timeout(_GOODBYE_S):
-                    await _publish(client, messages.offline(self._root))
+                    await publish(client, *messages.offline(self._root))
                     await self._drain(client)
 
     def _take_command(self, message: aiomqtt.Message) -> None:
@@ -87,7 +87,7 @@ class MqttLink:
         name = topic(self._root, "reply")
         while True:
             payload = seal(secret, name, await self._answers.get())
-            await _publish(client, messages.Message(name, payload.encode()))
+            await publish(client, name, payload.encode())
 
     async def _publish_status(self, client: aiomqtt.Client) -> None:
         interval_s = self._settings.status_interval_s
@@ -95,7 +95,7 @@ class MqttLink:
         while True:
             self._state_changed.clear()
             for message in messages.of_status(self._root, self._control.status(), lifetime_ms):
-                await _publish(client, message)
+                await publish(client, *message)
             with suppress(TimeoutError):
                 async with asyncio.timeout(interval_s):
                     await self._state_changed.wait()
@@ -110,18 +110,7 @@ class MqttLink:
         """An event leaves the queue only once the broker has it, so it may be sent twice."""
         while self._events:
             event = self._events[0]
-            await _publish(client, messages.of_event(self._root, event))
+            await publish(client, *messages.of_event(self._root, event))
             if self._events[0] is event:  # else a full queue has pushed it out meanwhile
                 self._events.popleft()
                 self._metrics.mqtt_messages.labels("published").inc()
-
-
-async def _publish(client: aiomqtt.Client, message: messages.Message) -> None:
-    # Without a timeout the client does not use `wait_for`, which can swallow a cancellation.
-    try:
-        async with asyncio.timeout(client.timeout):
-            await client.publish(
-                message.topic, message.payload, qos=1, retain=message.retain, timeout=float("inf")
-            )
-    except TimeoutError:
-        raise aiomqtt.MqttError("it did not acknowledge a message") from None

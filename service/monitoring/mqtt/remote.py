@@ -7,7 +7,7 @@ import aiomqtt
 from pydantic import SecretStr
 
 from adapters.errors import VenueError
-from adapters.mqtt.broker import subscribe, topic
+from adapters.mqtt.broker import publish, subscribe, topic
 from adapters.wall_clock import wall_ms
 from service.errors import UserError
 from service.monitoring.mqtt.connection import broker_from, daemon_root
@@ -58,7 +58,7 @@ async def _exchange(
     client: aiomqtt.Client, secret: SecretStr, root: str, request: Request
 ) -> Answer:
     command_topic, reply_topic = topic(root, "command"), topic(root, "reply")
-    await client.publish(command_topic, seal(secret, command_topic, request), qos=1)
+    await publish(client, command_topic, seal(secret, command_topic, request).encode())
     while True:
         body = unseal(secret, reply_topic, (await anext(client.messages)).payload)
         if body and (answer := Answer.model_validate_json(body)).id == request.id:

@@ -12,7 +12,6 @@ from tests.venues.faults import KINDS
 from tests.venues.front import API_KEY, PASSWORD, SECRET
 from tests.venues.harness import ccxt_harness, connected
 from tests.venues.server import FRONTS, FakeVenue
-from tests.waiting import eventually
 
 exchanges = pytest.mark.parametrize("exchange", FRONTS)
 QUICK_KINDS = [kind for kind in KINDS if kind != "timeout"]
@@ -78,20 +77,22 @@ async def test_a_venues_own_timeout_and_a_duplicate_id_are_not_refusals(exchange
     ("exchange", "stop"), [("binanceusdm", None), ("bybit", None), ("okx", "0.1")]
 )
 async def test_an_order_held_up_past_its_lifetime_can_no_longer_arrive(exchange, stop):
-    async with ccxt_harness(exchange, config={"timeout_s": 2}, skew_ms=8000) as h:
-        h.fake.inject("late", "order", delay_s=0.3)
-        sending = asyncio.create_task(h.broker.submit(h.order(-1, stop=stop)))
-        await eventually(lambda: h.fake.front.count("order"))
-        h.fake.skew_ms -= round(h.broker.request_lifetime_s * 1000)
-        assert isinstance(await failure(h.fake, sending), VenueError)
+    async with ccxt_harness(exchange, skew_ms=8000) as h:
+
+        def hold_up(call, acted):
+            if call.route.role == "order" and not acted:
+                h.fake.skew_ms -= round(h.broker.request_lifetime_s * 1000)
+
+        h.fake.front.on_call.append(hold_up)
+        assert "timestamp" in str(await failure(h.fake, h.broker.submit(h.order(-1, stop=stop))))
         assert not h.engine.orders
 
 
 async def test_a_request_that_is_never_answered_ends_and_counts_as_a_reconnect():
-    async with ccxt_harness("binanceusdm", config={"timeout_s": 1}) as h:
+    async with ccxt_harness("binanceusdm", config={"timeout_s": 3}) as h:
         h.fake.inject("timeout", "order", acted=True)
         order = h.order(1)
-        assert "within 1 s" in str(await failure(h.fake, h.broker.submit(order)))
+        assert "within 3 s" in str(await failure(h.fake, h.broker.submit(order)))
         assert (await h.settled(order)).filled == 1
         assert h.venue.reconnects == 1
 

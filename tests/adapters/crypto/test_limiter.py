@@ -4,6 +4,7 @@ import pytest
 
 from adapters.crypto.limiter import Limit, Limiter, Priority
 from adapters.errors import OrderWithdrawnError, VenueError
+from tests.faults.virtual_time import simulate
 from tests.venues.harness import ccxt_harness
 from tests.venues.server import FRONTS
 
@@ -28,10 +29,14 @@ async def test_an_order_passes_any_amount_of_waiting_history():
         page.cancel()
 
 
-async def test_getting_out_goes_before_new_risk_that_has_waited_longer():
-    limiter, limit, sent = Limiter(), Limit("orders", 10, 0.02), []
-    priorities = [Priority.NEW_RISK] * 3 + [Priority.URGENT] * 3
-    await asyncio.gather(*(request(limiter, limit, each, sent) for each in priorities))
+def test_getting_out_goes_before_new_risk_that_has_waited_longer():
+    limiter, limit, sent = Limiter(), Limit("orders", 10, 2), []
+
+    async def all_at_once():
+        priorities = [Priority.NEW_RISK] * 3 + [Priority.URGENT] * 3
+        await asyncio.gather(*(request(limiter, limit, each, sent) for each in priorities))
+
+    simulate(all_at_once())
     assert sent == [Priority.NEW_RISK, *[Priority.URGENT] * 3, *[Priority.NEW_RISK] * 2]
 
 

@@ -187,7 +187,7 @@ async def test_a_stop_dropped_with_an_unlisted_error_does_not_pass_for_resting(m
 
 @pytest.mark.parametrize("fault", ["drop_before", "drop_after", "mute_before", "mute_after"])
 async def test_an_order_without_an_answer_is_unknown_until_it_is_looked_up(market, fault):
-    broker = await open_broker(market, timeout_s=1)
+    broker = await open_broker(market, timeout_s=3)
     market.gateway.faults["place"].append(fault)
     order = limit(market, "a1", 2)
 

@@ -176,7 +176,7 @@ async def test_a_quote_leaves_out_a_side_on_which_nobody_trades(market, empty_si
 
 
 async def test_a_stream_of_prices_that_has_died_gives_no_quote(market):
-    feed = await open_feed(market, HOUR_MS, timeout_s=1)
+    feed = await open_feed(market, HOUR_MS, timeout_s=3)
     await feed.quote("MHI2703")
 
     market.gateway.data.silent = True
