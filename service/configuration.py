@@ -94,4 +94,6 @@ def _anchored(table: Table, config: Path) -> Table:
             return _anchored(value, config)
         return beside(config, value) if isinstance(value, Path) else value
 
-    return table.model_copy(update={name: anchor(value) for name, value in table})
+    # Only what differs, so that the table still knows which of its keys were stated.
+    moved = {name: new for name, value in table if (new := anchor(value)) != value}
+    return table.model_copy(update=moved)

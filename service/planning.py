@@ -13,7 +13,7 @@ from service.models.store import ModelStore
 from service.plan import BookPlan
 from service.run import RunPlan
 from service.settings import BookSettings, Settings
-from strategies.bundle import load_model
+from strategies.bundle import Card, load_model
 from strategies.catalog import load_strategy
 
 
@@ -33,9 +33,9 @@ def run_plan(settings: Settings, store: ModelStore, account: str = "paper") -> R
 
 def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> BookPlan:
     strategy = load_strategy(book.strategy, book.preset, book.options)
-    if book.retrain.every_days and not strategy.learns:
-        raise UserError(f"{strategy.name} is a fixed rule, with nothing to retrain. Set no days.")
-    return BookPlan(
+    if book.retrain.model_fields_set and not strategy.learns:
+        raise UserError(f"{strategy.name} is a fixed rule, with nothing to retrain.")
+    plan = BookPlan(
         instrument=instrument,
         interval_ms=interval_ms,
         strategy=strategy,
@@ -51,6 +51,21 @@ def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> B
         plain_file=book.instrument is None,
         variants_tried=book.variants_tried,
     )
+    if plan.model and plan.model.card.strategy == strategy.name and not plan.schedule.every_days:
+        _refuse_other_recipe(book, plan.model.card)
+    return plan
+
+
+def _refuse_other_recipe(book: BookSettings, card: Card) -> None:
+    """A bundle that is never retrained trades as it was trained, whatever else is asked for."""
+    recipe = {"preset": card.preset, "seed": card.seed, **card.settings}
+    asked = book.model_dump(include={"preset", "seed"}, exclude_defaults=True) | book.options
+    for key, value in asked.items():
+        if value != recipe.get(key):
+            raise UserError(
+                f"{book.model} was trained with {key} = {recipe.get(key)}, so {value} would have "
+                "no effect. Leave that out, or train another model with it."
+            )
 
 
 def with_stated_costs(instrument: Instrument, book: BookSettings) -> Instrument:

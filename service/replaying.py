@@ -1,45 +1,25 @@
-"""`tillerd replay`: the daemon on a file, into a folder of results."""
+"""`tillerd replay`: the daemon on a file, into a folder."""
 
 import asyncio
-import hashlib
 from collections.abc import Callable
-from contextlib import closing
-from pathlib import Path
-from typing import Any
 
-from service.daemon import open_daemon
-from service.errors import UserError
-from service.journal.database import JOURNAL_NAME, create_or_open, is_locked
-from service.journal.reading import read_facts
+from service import replay_folder
+from service.daemon import Daemon, open_daemon
 from service.loops.replay import ReplayLoop
 from service.settings import Settings
-from service.state_folder import STATUS_NAME
 from strategies.policy import Progress
 
-_RESULTS = ("summary.json", "decisions.csv", "report.html")
-_WORKING_FILES = (*(JOURNAL_NAME + end for end in ("", "-wal", "-shm")), STATUS_NAME)
+_PROGRESS_INTERVAL_S = 0.1
 
 
 def replay_to_folder(
     settings: Settings, progress: Progress, tell: Callable[[str], None], *, overwrite: bool = False
 ) -> None:
     """Fill the journal in `state_dir`. The same replay, if it was interrupted there, goes on."""
-    folder = settings.state_dir
-    fingerprint = _fingerprint(settings)
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Give --out a folder.")
-    if is_locked(folder):
-        raise UserError(f"Another tillerd is running on {folder}. Choose another --out.")
-    facts = _facts(folder)
-    results = [(folder / name).exists() for name in _RESULTS]
-    interrupted = facts.get("fingerprint") == fingerprint and not all(results)
-    if (facts or any(results)) and not interrupted:
-        if facts.get("mode", "replay") != "replay":
-            raise UserError(f"{folder} holds the state of a daemon. Choose another --out.")
-        if not overwrite and (facts.get("decided") or any(results)):
-            raise UserError(f"{folder} already holds a run. Choose another --out, or --overwrite.")
+    folder, fingerprint = settings.state_dir, replay_folder.fingerprint_of(settings)
+    if replay_folder.holds_another_run(folder, fingerprint, overwrite=overwrite):
         asyncio.run(_rehearse(settings))  # so that a mistake does not cost the earlier run
-        _clear(folder)
+        replay_folder.remove_run(folder)
     asyncio.run(_play(settings, fingerprint, progress, tell))
 
 
@@ -53,40 +33,32 @@ async def _play(
     settings: Settings, fingerprint: str, progress: Progress, tell: Callable[[str], None]
 ) -> None:
     async with open_daemon(settings) as daemon:
-        loop = daemon.loop
+        loop, journal = daemon.loop, daemon.loop.run.journal
         assert isinstance(loop, ReplayLoop)
-        loop.run.journal.remember("fingerprint", fingerprint)
-        loop.run.journal.commit()
+        journal.remember(replay_folder.FINGERPRINT, fingerprint)
+        journal.commit()
         for finding in daemon.findings:
             tell(finding)
-        total = loop.bars_left
-        await daemon.serve(on_decision=lambda *_: progress(total - loop.bars_left, total))
-        if daemon.stopped_early:
-            tell("Stopped. The same command goes on from here.")
-            raise KeyboardInterrupt
+        await _serve(daemon, loop, progress)
         for player in loop.players:
             player.require_a_window()
+        replay_folder.remove_results(settings.state_dir)  # any report so far is of a part
+        journal.remember(replay_folder.FINISHED, True)
+        journal.commit()
 
 
-def _fingerprint(settings: Settings) -> str:
-    text = settings.model_dump_json(exclude={"state_dir": True, "replay": {"speed"}})
-    for path in (path for book in settings.books for path in (book.file, book.model) if path):
-        text += f" {path.stat().st_size} {path.stat().st_mtime_ns}" if path.exists() else ""
-    return hashlib.sha256(text.encode()).hexdigest()
+async def _serve(daemon: Daemon, loop: ReplayLoop, progress: Progress) -> None:
+    """Progress goes by the clock: a bar takes microseconds, or as long as its retrain."""
 
+    async def show_progress(total: int) -> None:
+        while True:
+            progress(total - loop.bars_left, total)
+            await asyncio.sleep(_PROGRESS_INTERVAL_S)
 
-def _facts(folder: Path) -> dict[str, Any]:
-    """Return what the folder's journal says of its run: nothing, if there is none."""
-    if not (folder / JOURNAL_NAME).exists():
-        return {}
-    with closing(create_or_open(folder)) as connection:
-        facts = read_facts(connection)
-        if connection.execute("SELECT 1 FROM decisions").fetchone():
-            facts["decided"] = True
-    return facts
-
-
-def _clear(folder: Path) -> None:
-    """Bundles stay: they are named by their content, and the next replay may be given one."""
-    for name in (*_RESULTS, *_WORKING_FILES):
-        (folder / name).unlink(missing_ok=True)
+    showing = asyncio.create_task(show_progress(loop.bars_left))
+    try:
+        await daemon.serve()
+    finally:
+        showing.cancel()
+    if daemon.stopped_early:
+        raise KeyboardInterrupt

@@ -2,6 +2,7 @@
 
 from datetime import date
 from decimal import Decimal
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -17,6 +18,8 @@ from service.trading.settings import ExecutionSettings, RiskSettings
 
 MAX_BOOKS = 1000
 VARIABLE_PREFIX = "TILLERD_"
+VENUE_PLUG_INS = "tillerd.venues"  # the group of entry points
+_OTHER_VENUES = ("ibkr", "sina", "mqtt")
 _NAME = r"^\w[\w.-]{0,63}$"
 
 
@@ -47,6 +50,20 @@ class VenueSettings(Section):
     """For ibkr: keep it fixed, since only the client that placed an order may cancel it."""
     account: str = ""
     """For ibkr: the account, where the login has several."""
+
+    @property
+    def is_exchange(self) -> bool:
+        name = self.name.lower()
+        return name not in _OTHER_VENUES and not entry_points(group=VENUE_PLUG_INS, name=name)
+
+    @model_validator(mode="after")
+    def _promise_no_demo_that_is_not_there(self) -> Self:
+        if self.demo and self.name.lower() in _OTHER_VENUES:
+            raise ValueError(
+                f"`demo` is for an exchange, and {self.name} would ignore it. Remove it. At IB, "
+                "the gateway's login decides whether the account is a paper one"
+            )
+        return self
 
 
 class ReplaySettings(Section):

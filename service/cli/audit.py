@@ -1,29 +1,25 @@
 """`tillerd audit`: do the journal's bars and models still give its decisions?"""
 
 from contextlib import closing
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
 from adapters.moments import utc_moment
+from service.cli import options
+from service.cli.progress import progress_bar
 from service.journal.database import open_readonly
 
 _SHOWN_DIFFERENCES = 50
 
 
-def audit(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A replay's folder, or a daemon's state folder.")
-    ],
-) -> None:
+def audit(folder: options.RunFolder) -> None:
     """Recompute each journaled decision, and show any that differs. Exits with 1 if one does.
 
     Example: tillerd audit runs/momentum
     """
     from service import audit as auditing
 
-    with closing(open_readonly(folder)) as connection:
+    with closing(open_readonly(folder)) as connection, progress_bar("Recomputing"):
         result = auditing.audit(connection, folder)
     for found in result.differences[:_SHOWN_DIFFERENCES]:
         time = utc_moment(found.time_ms).isoformat()

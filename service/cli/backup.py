@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from service.cli import options
+from service.cli.progress import progress_bar
 from service.state_folder import state_folder
 
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, a zip file.")]
@@ -19,7 +20,8 @@ def backup(archive: Archive, config: options.Config = options.DEFAULT_CONFIG) ->
     from service.backup import back_up
 
     folder = state_folder(config)
-    back_up(folder, archive)
+    with progress_bar("Backing up"):
+        back_up(folder, archive)
     typer.echo(f"Backed up {folder} to {archive}.")
 
 
@@ -31,7 +33,8 @@ def restore(archive: Archive, config: options.Config = options.DEFAULT_CONFIG) -
     from service.backup import restore_to
 
     folder = state_folder(config)
-    restore_to(folder, archive)
+    with progress_bar("Restoring"):
+        restore_to(folder, archive)
     typer.echo(
         f"Restored {archive} to {folder}. `tillerd run` will start halted, and hold its position. "
         "Once `tillerd status` agrees with the venue, run `tillerd resume`."

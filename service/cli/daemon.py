@@ -3,12 +3,17 @@
 import json
 from pathlib import Path
 from string import Template
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from service.cli import options
 from service.errors import UserError
+
+if TYPE_CHECKING:
+    from service.settings import Settings
+
+_IB_PAPER_PREFIX = "DU"  # of the id of a paper account
 
 
 def init(
@@ -48,23 +53,18 @@ def check(config: options.Config = options.DEFAULT_CONFIG) -> None:
     """
     import asyncio
 
-    from service.configuration import load_settings
     from service.daemon import open_daemon
-    from service.monitoring.logs import configure_logging
     from service.monitoring.monitor import Monitor
 
-    settings = load_settings(config)
-    configure_logging(settings.log, settings.secrets())
+    settings = _load(config)
 
     async def rehearse() -> list[str]:
         async with open_daemon(settings, rehearsal=True) as daemon:
             Monitor(daemon, settings.state_dir, settings.metrics, settings.mqtt, settings.notify)
-            return daemon.findings
+            stakes = _stakes(settings, daemon.loop.run.plan.account)
+            return [*daemon.findings, f"Ready to run in {settings.mode} mode, with {stakes}."]
 
-    for finding in asyncio.run(rehearse()):
-        typer.echo(finding)
-    money = "REAL MONEY" if settings.mode == "live" and not settings.venue.demo else "no money"
-    typer.echo(f"Ready to run in {settings.mode} mode, with {money}.")
+    typer.echo("\n".join(asyncio.run(rehearse())))
 
 
 def run(config: options.Config = options.DEFAULT_CONFIG) -> None:
@@ -74,10 +74,39 @@ def run(config: options.Config = options.DEFAULT_CONFIG) -> None:
     """
     import asyncio
 
-    from service.configuration import load_settings
     from service.daemon import run_daemon
+
+    asyncio.run(run_daemon(_load(config)))
+
+
+def _load(config: Path) -> "Settings":
+    """Read the configuration, start the log, and warn of each setting that would do nothing."""
+    import structlog
+
+    from service.configuration import load_settings
+    from service.idle_settings import idle_settings
     from service.monitoring.logs import configure_logging
 
     settings = load_settings(config)
     configure_logging(settings.log, settings.secrets())
-    asyncio.run(run_daemon(settings))
+    for sentence in idle_settings(settings):
+        structlog.get_logger().warning("idle-setting", detail=sentence)
+    return settings
+
+
+def _stakes(settings: "Settings", account: str) -> str:
+    """Claim no more than is known: a port on this machine may be a tunnel to the real venue."""
+    from urllib.parse import urlsplit
+
+    from adapters.loopback import is_loopback
+
+    venue = settings.venue
+    at_ib_paper = venue.name.lower() == "ibkr" and account.startswith(_IB_PAPER_PREFIX)
+    if settings.mode != "live" or at_ib_paper:
+        return "no money"
+    if not venue.is_exchange:
+        return "REAL MONEY"
+    url = urlsplit(venue.base_url or "")
+    if url.hostname and (venue.demo or is_loopback(url.hostname)):
+        return f"no money, unless {url.netloc} passes its orders on to a real account"
+    return "no money" if venue.demo else "REAL MONEY"

@@ -10,6 +10,7 @@ import typer
 from adapters.files.options import ReadOptions
 from service.cli.option_groups import InstrumentOptions, with_option_groups
 from service.cli.options import AsJson, PriceFile, date_option
+from service.cli.progress import progress_bar
 
 app = typer.Typer(
     help="Look into a price file, or download one.",
@@ -36,7 +37,8 @@ def inspect(
         from adapters.futures.contracts import load_instrument
 
         traded = load_instrument(market.instrument, overrides=market.contracts)
-    description = describe(file, reading, traded)
+    with progress_bar("Reading"):
+        description = describe(file, reading, traded)
     typer.echo(json.dumps(description, indent=2) if as_json else as_text(description))
 
 

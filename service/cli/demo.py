@@ -1,76 +1,85 @@
 """`tillerd demo`: train and replay on real bars, with no network, key or file."""
 
+import shutil
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.cli.progress import progress_bar
-from service.cli.replay import replay_and_report
+from service.cli.progress import Advance, progress_bar
+from service.cli.replay import play
+from service.cli.report import show_results
 from service.errors import UserError
+
+if TYPE_CHECKING:
+    from service.settings import BookSettings
 
 _TRAIN_UNTIL, _VALIDATE_UNTIL, _TEST_FROM = date(2010, 12, 31), date(2013, 12, 31), date(2014, 1, 1)
 
 
 def demo(
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: a new folder named tillerd-demo.")
+        Path | None, typer.Option(metavar="DIR", help="A new folder. Default: tillerd-demo.")
     ] = None,
 ) -> None:
     """Train on the S&P 500 up to 2013, then trade 2014 to 2018 with both strategies.
 
     Example: tillerd demo --out demo
     """
+    folder = out or _unused_name()
+    try:
+        folder.mkdir(parents=True)
+    except OSError as error:
+        raise UserError(f"Cannot make {folder}: {error.strerror}. Name a new --out.") from None
+    try:
+        _train_and_replay(folder)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def _train_and_replay(folder: Path) -> None:
     from service.configuration import settings_from_options
+
+    prices, bundle = folder / "sp500.csv", folder / "lstm-ddpg.safetensors"
+    lstm_ddpg, rrl = (
+        settings_from_options(
+            state_dir=folder / strategy,
+            books=[{"file": prices, "strategy": strategy, "model": model}],
+            replay={"from": _TEST_FROM},
+        )
+        for strategy, model in (("lstm-ddpg", bundle), ("rrl", None))
+    )
+    with progress_bar("Training lstm-ddpg on 1999 to 2010") as progress:
+        write_sample_prices(prices)
+        _train(lstm_ddpg.books[0], bundle, progress)
+    for settings in (lstm_ddpg, rrl):
+        play(settings)
+        show_results(settings.state_dir)
+        typer.echo()
+
+
+def _train(book: "BookSettings", bundle: Path, progress: Advance) -> None:
     from service.planning import book_tape
-    from service.research.terminal import print_summary
     from service.training import train_on
     from strategies.bundle import save_model
     from strategies.catalog import load_strategy
 
-    folder = out or _fresh_folder()
-    prices, bundle = folder / "sp500.csv", folder / "lstm-ddpg.safetensors"
-    write_sample_prices(prices)
-    books = [
-        {"file": prices, "strategy": "lstm-ddpg", "model": bundle},
-        {"file": prices, "strategy": "rrl"},
-    ]
-    runs = [
-        settings_from_options(
-            state_dir=folder / str(book["strategy"]), books=[book], replay={"from": _TEST_FROM}
-        )
-        for book in books
-    ]
-    with progress_bar("Training lstm-ddpg on 1999 to 2010") as progress:
-        model = train_on(
-            book_tape(runs[0].books[0], None),
-            load_strategy("lstm-ddpg"),
-            0,
-            progress,
-            train_until=_TRAIN_UNTIL,
-            validate_until=_VALIDATE_UNTIL,
-        )
-    save_model(model, bundle)
-    for settings in runs:
-        print_summary(replay_and_report(settings, overwrite=False))
-        typer.echo()
-    reports = " and ".join(str(settings.state_dir / "report.html") for settings in runs)
-    typer.echo(f"Open {reports}", err=True)
+    tape, strategy = book_tape(book, None), load_strategy(book.strategy)
+    dates = {"train_until": _TRAIN_UNTIL, "validate_until": _VALIDATE_UNTIL}
+    save_model(train_on(tape, strategy, book.seed, progress, **dates), bundle)
 
 
 def write_sample_prices(path: Path) -> None:
     """Write the daily S&P 500 bars of 1999 to 2018 that the arch package ships."""
     from arch.data import sp500
 
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        sp500.load().to_csv(path, mode="x")
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    sp500.load().to_csv(path, mode="x")
 
 
-def _fresh_folder() -> Path:
+def _unused_name() -> Path:
     folder, number = Path("tillerd-demo"), 1
     while folder.exists():
         number += 1

@@ -68,16 +68,17 @@ def promote(
 
     Example: tillerd models promote model.safetensors --config tillerd.toml
     """
+    from service.model_commands import check_promotion
     from service.models.store import MODEL_ID, ModelStore
     from strategies.bundle import load_model
 
     folder = state_folder(config)
-    open_readonly(folder).close()  # refuses a folder in which nothing has run
     store = ModelStore(folder)
-    if MODEL_ID.fullmatch(model):
-        bundle = store.load(model)
-    else:
-        store.add(bundle := load_model(Path(model)))
+    with closing(open_readonly(folder)) as connection:
+        require_book(connection, book)
+        bundle = store.load(model) if MODEL_ID.fullmatch(model) else load_model(Path(model))
+        check_promotion(connection, book, bundle)
+    store.add(bundle)
     send(folder, Command("promote", wall_ms(), book, bundle.id))
 
 
@@ -89,4 +90,10 @@ def rollback(
 
     Example: tillerd models rollback --config tillerd.toml
     """
-    send(state_folder(config), Command("rollback", wall_ms(), book))
+    from service.model_commands import check_rollback
+
+    folder = state_folder(config)
+    with closing(open_readonly(folder)) as connection:
+        require_book(connection, book)
+        check_rollback(connection, book)
+    send(folder, Command("rollback", wall_ms(), book))

@@ -42,7 +42,7 @@ RayAddress = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Periods = Annotated[
-    str | None, typer.Option(help="Keep only these periods, such as morning,afternoon.")
+    str | None, typer.Option(metavar="NAMES", help="Keep only these, such as morning,afternoon.")
 ]
 CostBps = Annotated[
     float | None, typer.Option(metavar="X", help="Replace fees and slippage together, per side.")

@@ -1,5 +1,6 @@
 """`tillerd replay`: a strategy over a file of bars."""
 
+import gc
 import sys
 from datetime import date
 from pathlib import Path
@@ -11,10 +12,13 @@ from adapters.files.options import ReadOptions
 from service.cli import options
 from service.cli.option_groups import BookOptions, TradingOptions, with_option_groups
 from service.cli.progress import progress_bar
+from service.cli.report import show_results
 
 if TYPE_CHECKING:
-    from service.research.verdict import Summary
     from service.settings import Settings
+
+# Imports and journal rows are many objects in no cycle, which the usual 700 would walk in vain.
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 @with_option_groups
@@ -52,9 +56,8 @@ def replay(
 
     Example: tillerd replay prices.csv --strategy momentum --out runs/momentum
     """
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     from service.configuration import settings_from_options
-    from service.research.output import to_json
-    from service.research.terminal import print_summary
 
     book = {"file": file, "read": reading, **choice.table(), **trading.book_table()}
     book |= {"model": model, "seed": seed, "variants_tried": variants_tried}
@@ -65,18 +68,17 @@ def replay(
         risk=trading.risk_table(),
         replay={"speed": speed, "fill": fill, "from": first_day, "to": last_day},
     )
-    summary = replay_and_report(settings, overwrite=overwrite)
-    if as_json:
-        typer.echo(to_json(summary), nl=False)
-    else:
-        print_summary(summary)
-    typer.echo(f"The report is {out / 'report.html'}", err=True)
+    try:
+        play(settings, overwrite=overwrite)
+        show_results(out, as_json=as_json)
+    except KeyboardInterrupt:
+        typer.echo("Stopped. The same command goes on from here.", err=True)
+        raise
 
 
-def replay_and_report(settings: "Settings", *, overwrite: bool) -> "Summary":
+def play(settings: "Settings", *, overwrite: bool = False) -> None:
     from service.monitoring.logs import configure_logging
     from service.replaying import replay_to_folder
-    from service.research.results import write_results
 
     configure_logging(settings.log)
     with progress_bar(f"Replaying {settings.books[0].strategy}") as progress:
@@ -84,4 +86,3 @@ def replay_and_report(settings: "Settings", *, overwrite: bool) -> "Summary":
         replay_to_folder(
             settings, progress, lambda line: print(line, file=sys.stderr), overwrite=overwrite
         )
-    return write_results(settings.state_dir)

@@ -1,17 +1,14 @@
 """`tillerd report`: the result of any run, from its journal."""
 
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
+from service.cli import options
+from service.cli.progress import progress_bar
 
-def report(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="A replay's folder, or a daemon's state folder.")
-    ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
-) -> None:
+
+def report(folder: options.RunFolder, as_json: options.AsJson = False) -> None:
     """Write the HTML report of a replay, a paper run or a live run.
 
     It renews report.html, summary.json and decisions.csv in DIR. The journal is only read, so
@@ -19,13 +16,23 @@ def report(
 
     Example: tillerd report runs/momentum
     """
+    from service.replay_folder import is_unfinished_replay
+
+    if is_unfinished_replay(folder):
+        typer.echo("This replay has not finished, so the report covers only part of it.", err=True)
+    show_results(folder, as_json=as_json)
+
+
+def show_results(folder: Path, *, as_json: bool = False) -> None:
     from service.research.output import to_json
     from service.research.results import REPORT_FILE, write_results
-    from service.research.terminal import print_summary
 
-    summary = write_results(folder)
+    with progress_bar("Writing the report"):
+        summary = write_results(folder)
     if as_json:
         typer.echo(to_json(summary), nl=False)
     else:
+        from service.research.terminal import print_summary
+
         print_summary(summary)
-    typer.echo(f"Wrote {folder / REPORT_FILE}", err=True)
+    typer.echo(f"The report is {folder / REPORT_FILE}", err=True)

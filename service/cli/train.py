@@ -3,7 +3,7 @@
 import os
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from zoneinfo import ZoneInfo
 
 import typer
@@ -14,6 +14,10 @@ from service.cli import options
 from service.cli.option_groups import BookOptions, with_option_groups
 from service.cli.progress import progress_bar
 from service.errors import UserError
+
+if TYPE_CHECKING:
+    from adapters.market import Instrument
+    from strategies.bundle import Card
 
 
 @with_option_groups
@@ -50,7 +54,8 @@ def train(
     _check_destination(out, file, overwrite=overwrite)
     book = {"file": file, "read": reading, "seed": seed, **choice.table()}
     (settings,) = settings_from_options(books=[book]).books
-    tape = book_tape(settings, choice.contracts)
+    with progress_bar("Reading"):
+        tape = book_tape(settings, choice.contracts)
     plan = book_plan(settings, tape.instrument, tape.bars.interval_ms)
     for note in tape.notes:
         typer.echo(note, err=True)
@@ -65,13 +70,15 @@ def train(
             validate_until=validate_until,
         )
     save_model(model, out)
-
-    def day(time_ms: int) -> date:
-        moment = utc_moment(time_ms)
-        return moment.astimezone(ZoneInfo(tape.instrument.hours.zone)).date()
-
-    card, costs = model.card, tape.instrument.costs.entries[-1].describe(tape.instrument.currency)
     typer.echo(f"Wrote model {model.id} to {out}.")
+    _describe(model.card, tape.instrument)
+
+
+def _describe(card: "Card", instrument: "Instrument") -> None:
+    def day(time_ms: int) -> date:
+        return utc_moment(time_ms).astimezone(ZoneInfo(instrument.hours.zone)).date()
+
+    costs = instrument.costs.entries[-1].describe(instrument.currency)
     typer.echo(f"Trained on {day(card.first_time_ms)} to {day(card.last_trained_ms)}, at {costs}.")
     if card.validation:
         figures = ", ".join(f"{k.replace('_', ' ')} {v:.4g}" for k, v in card.validation.items())

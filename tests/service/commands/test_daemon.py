@@ -7,8 +7,12 @@ from contextlib import closing
 import pytest
 
 from adapters.hours import HOUR_MS
+from service.errors import UserError
+from tests import in_process
 from tests.servers import free_port, get, metric, metric_reaches
 from tests.service.support import Service, random_walk, tillerd, write_csv
+from tests.venues.rehearsal import KEYS, book, configuration
+from tests.venues.server import FakeVenue
 
 
 def replaying(folder, prices, strategy="buy-and-hold", top="replay.speed = 100", book=""):
@@ -136,3 +140,31 @@ def test_a_journal_of_a_later_format_is_refused_and_audit_finds_a_changed_target
         assert "1 differ" in found
         journal.execute("PRAGMA user_version = 2")
     assert "has format 2" in service("run", expect=2).stderr
+
+
+def test_a_stopped_daemon_is_left_only_changes_of_model_that_it_can_make(tmp_path, prices):
+    daily = write_csv(tmp_path / "daily.csv", random_walk(200))
+    service = replaying(tmp_path, prices, "rrl", "replay.from = 2020-03-02\nreplay.to = 2020-03-02")
+    service("run")
+    for file, bundle in ((daily, "daily"), (prices, "hourly")):
+        in_process.tillerd("train", file, "--strategy", "rrl", "--out", tmp_path / bundle)
+
+    def models(*words):
+        return in_process.tillerd("models", *words, "--config", service.config)
+
+    with pytest.raises(UserError, match="trained on 1d bars, and these are 1h"):
+        models("promote", tmp_path / "daily")
+    assert len(list((service.state / "models").iterdir())) == 1
+    assert "recorded" in models("promote", tmp_path / "hourly")
+    assert "recorded" in models("rollback")
+    with pytest.raises(UserError, match="no earlier model"):
+        models("rollback")
+    assert service.status()["queued"] == ["promote", "rollback"]
+
+
+def test_check_names_the_rehearsal_venue_and_a_setting_that_does_nothing(tmp_path):
+    with FakeVenue("binanceusdm") as fake:
+        text = configuration(fake, [book(fake.market)], mqtt={"port": 1883})
+        checked = Service(tmp_path, text, **KEYS)("check")
+    assert f"with no money, unless {fake.url.removeprefix('http://')} passes" in checked.stdout
+    assert "`mqtt.port` has no effect" in checked.stderr

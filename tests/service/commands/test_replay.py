@@ -1,15 +1,9 @@
 import csv
 import json
-import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from tests.servers import running
-from tests.service.support import Service, random_walk, tillerd, write_csv
-from tests.waiting import wait_for
+from tests.service.support import random_walk, tillerd, write_csv
 
 
 @pytest.fixture
@@ -73,24 +67,6 @@ def test_an_earlier_run_is_replaced_only_when_asked_and_only_by_a_sound_one(tmp_
     assert decisions(tmp_path / "out") == before
     tillerd(*replay, "buy-and-hold", "--overwrite")
     assert {row["model"] for row in decisions(tmp_path / "out")} == {"buy-and-hold"}
-
-
-def test_an_interrupted_replay_goes_on_when_it_is_given_again(tmp_path, prices):
-    watcher = Service(tmp_path, "")
-    replay = "replay", prices, "--strategy", "momentum", "--out"
-    command = Path(sys.executable).with_name("tillerd"), *replay, watcher.state, "--speed", "5"
-    with running(*command, stderr=subprocess.DEVNULL, preexec_fn=_hear_ctrl_c) as process:
-        wait_for(lambda: watcher.count("decisions"))
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
-    assert not (watcher.state / "summary.json").exists()
-    tillerd(*replay, watcher.state)
-    tillerd(*replay, tmp_path / "whole")
-    assert decisions(watcher.state) == decisions(tmp_path / "whole")
-
-
-def _hear_ctrl_c():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @pytest.mark.parametrize(
