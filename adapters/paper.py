@@ -38,23 +38,25 @@ class PaperBroker:
 
     async def submit(self, order: Order, confirm: Confirm = always_wanted) -> OrderReport:
         instrument, account = self._instrument, self._account
-        size, held = abs(order.quantity), account.position
-        closed = min(size, abs(held)) if order.quantity * held < 0 else ZERO
+        quantity, held = order.quantity, account.position
+        size = abs(quantity)
+        closed = min(size, abs(held)) if quantity * held < ZERO else ZERO
         self._check(order, size, closed)
         trading_day = instrument.hours.trading_day(order.time_ms)
         costs = instrument.costs.on(trading_day)
-        price = order.reference_price + costs.slippage(size).copy_sign(order.quantity)
-        if order.limit_price is not None and (price - order.limit_price) * order.quantity > 0:
+        price = order.reference_price + costs.slippage(size).copy_sign(quantity)
+        if order.limit_price is not None and (price - order.limit_price) * quantity > ZERO:
             report = OrderReport(True, ZERO)
         else:
             if trading_day != account.trading_day:
                 account.trading_day, account.opened_today = trading_day, ZERO
-            same_day = min(closed, account.opened_today)  # a close meets today's opens first
+            # A close meets today's opens first.
+            same_day = closed and min(closed, account.opened_today)
             account.opened_today += size - closed - same_day
-            account.symbol, account.position = order.symbol, held + order.quantity
+            account.symbol, account.position = order.symbol, held + quantity
             fee = costs.fee(size, price * instrument.multiplier, same_day)
-            fill = Fill("1", order.time_ms, order.quantity, price, fee, instrument.currency, fee)
-            report = OrderReport(True, order.quantity, (fill,))
+            fill = Fill("1", order.time_ms, quantity, price, fee, instrument.currency, fee)
+            report = OrderReport(True, quantity, (fill,))
         self._latest = order.id, report
         return report
 

@@ -78,7 +78,7 @@ class Book:
         target = math.nan
         if signal is not None and keeper.policy:
             target = keeper.policy.target(signal, trader.state.previous_target)
-        trader.decide(bar, trading_day, keeper.label, target, price)
+        trader.log.add(bar, trading_day, keeper.label, target, price)
         self._recent_targets.append(trader.state.previous_target)
 
     def few_lots_warning(self, price: Decimal) -> str | None:

@@ -67,7 +67,7 @@ class BookStatus:
     bar_age_s: float | None  # since the last bar closed (on a replay feed, since it arrived)
     bars_overdue: float  # bars' worth of open market since then; always 0 on a replay feed
     decisions: int
-    orders: dict[str, int]  # counts by outcome: filled, cancelled, refused, absent
+    orders: dict[str, int]  # counts by outcome: filled, cancelled, refused, absent, withdrawn
     unknown_orders: int
     fills: int
     fees: float

@@ -43,6 +43,7 @@ def rehearsal_copy(folder: Path) -> sqlite3.Connection:
                 for row in original.execute(f"SELECT * FROM {table}"):  # noqa: S608
                     marks = ", ".join("?" * len(row))
                     copy.execute(f"INSERT INTO {table} VALUES ({marks})", row)  # noqa: S608
+        copy.commit()
     return copy
 
 

@@ -49,7 +49,7 @@ CREATE TABLE orders (
     book INTEGER NOT NULL,
     decision_ms INTEGER NOT NULL,
     reason TEXT NOT NULL,  -- target, roll, trim, flatten or stop
-    status TEXT NOT NULL   -- pending, open, filled, cancelled, refused or absent
+    status TEXT NOT NULL   -- pending, open, filled, cancelled, refused, absent or withdrawn
 ) WITHOUT ROWID;
 
 CREATE TABLE fills (

@@ -2,11 +2,10 @@
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from decimal import Decimal
 from functools import cache
-from itertools import chain
 from typing import Any, TypeVar
 
 import structlog
@@ -17,7 +16,7 @@ from adapters.market import Fill, Payment
 from service.errors import UserError
 from service.events import Event, EventKind, Listener
 from service.journal.reading import read_bars, read_terms
-from service.journal.rows import Decision, OrderRecord
+from service.journal.rows import Decision, OrderRecord, Row, fill_row, payment_row, put
 from service.journal.terms import BookTerms
 
 State = TypeVar("State")
@@ -26,9 +25,6 @@ Clock = Callable[[], int]  # UTC milliseconds
 # A book's past rows would be misread if one of these changed.
 _BOUND_TERMS = ("instrument", "multiplier", "interval_ms", "strategy", "capital")
 
-_ROWS_PER_STATEMENT = 64
-
-sqlite3.register_adapter(Decimal, str)
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _log = structlog.get_logger()
 
@@ -39,10 +35,12 @@ class Journal:
         self.connection = connection
         self.clock = clock
         self.simulated = simulated
+        if simulated:  # a power cut may then cost the last batches, but never corrupts the file
+            connection.execute("PRAGMA synchronous = NORMAL")
         self.listeners: list[Listener] = []
         self.account = Page(self, None, None)
         self._pages = [self.account]
-        self._events: list[tuple[object, ...]] = []
+        self._events: list[Row] = []
         self._replies: list[tuple[str, int]] = []
 
     def bind(self, facts: Mapping[str, object]) -> None:
@@ -105,7 +103,7 @@ class Journal:
         pages = list(pages or self._pages)
         with self.connection:
             states = [page.write() for page in pages]
-            _put(self.connection, "events", self._events)
+            put(self.connection, "events", self._events)
             for reply in self._replies:
                 self.connection.execute("UPDATE commands SET reply = ? WHERE id = ?", reply)
         for page, written in zip(pages, states, strict=True):
@@ -128,7 +126,7 @@ class Page:
         self.bars: list[Bar] = []
         self._decisions: dict[int, Decision] = {}
         self._orders: dict[str, OrderRecord] = {}
-        self._fills: list[tuple[object, ...]] = []
+        self._fills: list[Row] = []
         self._payments: list[Payment] = []
         self._states: dict[str, Any] = {}
         self._written: dict[str, str] = {}
@@ -156,7 +154,7 @@ class Page:
         self._orders[record.order.id] = record
 
     def add_fill(self, fill: Fill, slippage: Decimal, order_id: str) -> None:
-        self._fills.append((order_id, *fill, slippage, self.book_id))
+        self._fills.append(fill_row(self.book_id, order_id, fill, slippage))
 
     def add_payment(self, payment: Payment) -> None:
         self._payments.append(payment)
@@ -176,39 +174,23 @@ class Page:
     def write(self) -> dict[str, str]:
         """Add this page to the open transaction. Return the states that it held."""
         connection, book = self.journal.connection, self.book_id
-        decisions = [
-            (book, d.time_ms, d.trading_day, d.model, d.target, d.position, d.equity, d.limits)
-            for d in self._decisions.values()
-        ]
-        orders = [
-            (*r.order, book, r.decision_ms, r.reason, r.status) for r in self._orders.values()
-        ]
-        _put(connection, "bars", [(book, *bar) for bar in self.bars])
-        _put(connection, "decisions", decisions)
-        _put(connection, "orders", orders)
-        _put(connection, "fills", self._fills)
-        _put(connection, "payments", [(book, *payment) for payment in self._payments])
+        put(connection, "bars", [(book, *bar) for bar in self.bars])
+        put(connection, "decisions", [each.row(book) for each in self._decisions.values()])
+        put(connection, "orders", [each.row(book) for each in self._orders.values()])
+        put(connection, "fills", self._fills)
+        put(connection, "payments", [payment_row(book, each) for each in self._payments])
         states = {
             key: _adapter(type(state)).dump_json(state).decode()
             for key, state in self._states.items()
         }
         changed = [item for item in states.items() if self._written.get(item[0]) != item[1]]
-        _put(connection, "state", changed)
+        put(connection, "state", changed)
         return states
 
     def forget_rows(self, written_states: dict[str, str]) -> None:
         self._written = written_states
         for rows in (self.bars, self._decisions, self._orders, self._fills, self._payments):
             rows.clear()
-
-
-def _put(connection: sqlite3.Connection, table: str, rows: Sequence[Sequence[object]]) -> None:
-    """Insert or replace. One statement for many rows takes a third less time than one for each."""
-    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        batch = rows[start : start + _ROWS_PER_STATEMENT]
-        marks = ",".join([f"({','.join('?' * len(batch[0]))})"] * len(batch))
-        values = list(chain.from_iterable(batch))
-        connection.execute(f"REPLACE INTO {table} VALUES {marks}", values)  # noqa: S608
 
 
 def _state_key(book: str | None, part: str) -> str:

@@ -16,7 +16,6 @@ from service.loops.intake import Intake
 from service.loops.marking import Marker
 from service.status import Switch
 from service.trading.portfolio import Portfolio
-from service.trading.switches import Effect
 
 _CALENDAR_WARNING_DAYS = 60
 _WIND_DOWN_S = 30
@@ -155,7 +154,7 @@ class LiveLoop:
     def _may_act(self) -> bool:
         """Flattening waits for nothing, and a roll not for the price of an expired contract."""
         trader, marker = self._trader, self._marker
-        if trader.switches.effect is Effect.FLATTEN or (trader.must_roll and marker.alarmed):
+        if trader.switches.flattening or (trader.must_roll and marker.alarmed):
             return True
         return marker.trusted and self._orphans_cleared
 
@@ -166,7 +165,7 @@ class LiveLoop:
         trader = self._trader
         if trader.broker.holds_stops and trader.state.price:
             with self._contained("placing the stop"):
-                await trader.protection.maintain(trader.decision_ms)
+                await trader.protection.maintain(trader.state.decision_ms)
 
     def _reconcile_is_due(self) -> bool:
         overdue = asyncio.get_running_loop().time() >= self._reconcile_at_s
@@ -214,7 +213,7 @@ class LiveLoop:
 
     async def _pause(self) -> None:
         trader, settings = self._trader, self._settings
-        flattening = trader.switches.effect is Effect.FLATTEN and trader.ledger.position
+        flattening = trader.switches.flattening and trader.ledger.position
         pause_s = settings.mark_interval_s
         if flattening or trader.execution.unsettled() or trader.reconciler.in_doubt:
             pause_s = min(pause_s, settings.confirm_delay_s)

@@ -9,7 +9,6 @@ from adapters.ports import BarFeed
 from service.loops.containment import Containment
 from service.status import Switch
 from service.trading.portfolio import Portfolio
-from service.trading.switches import Effect
 from service.trading.trader import Trader
 
 _SUSPICIOUS_MOVE = Decimal("0.02")  # between two readings
@@ -55,7 +54,7 @@ class Marker:
 
     def _needs_confirming(self, mark: Decimal, before: Decimal) -> bool:
         trader = self._trader
-        if trader.switches.effect is Effect.FLATTEN:
+        if trader.switches.flattening:
             return False
         return trader.ledger.equity(mark) <= trader.losses.floor or _is_jump(mark, before)
 

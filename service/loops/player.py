@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from adapters.bars import Bar
-from adapters.market import Quote, to_decimal
+from adapters.market import ZERO, Quote, to_decimal
 from adapters.replay import Tape
 from service.book import RECENT_BARS, Book
 from service.errors import UserError
 from service.loops.hooks import RequestRetrain
 from service.models.windows import History, adjusted_prices
 from service.trading.sizing import round_price
-from service.trading.switches import Effect
 from strategies.policy import Policy
 
 # Batches start at multiples of this, so that a restart repeats them to the last digit.
@@ -122,7 +121,7 @@ class Player:
         if held := trader.ledger.position:
             # The favourable extreme raises no peak: a bar does not say whether it came first, and
             # one false print in a file would let the switch sell at a price that never was.
-            worst = to_decimal(bar.low if held > 0 else bar.high)
+            worst = to_decimal(bar.low if held > ZERO else bar.high)
             if trader.ledger.equity(worst) <= trader.losses.floor:
                 await self._halt_on_way_to(worst)
                 trader.mark(worst)
@@ -135,7 +134,7 @@ class Player:
             if self._fill_at_close and trader.wants_to_trade(price):
                 await trader.act(self._quote(price))
                 trader.mark(price)
-                trader.restate(price)
+                trader.log.restate(price)
         self._cursor.last_bar, self._cursor.opened = bar, False
         self._advance()
 
@@ -143,7 +142,7 @@ class Player:
         """Stop the price where the switch fires, as marks between bars would have."""
         trader = self._trader
         held, last_price = trader.ledger.position, trader.state.price
-        if held and last_price and trader.switches.effect is not Effect.FLATTEN:
+        if held and last_price and not trader.switches.flattening:
             trigger = trader.ledger.price_at(trader.losses.floor)
             trigger = round_price(trigger, trader.instrument.tick, up=held < 0)
             trigger = sorted((last_price, trigger, price))[1]

@@ -98,13 +98,15 @@ class ReplayLoop:
         players, portfolio = self.players, self.run.portfolio
         steps_per_pause = 1 if self._bars_per_second else _STEPS_PER_COMMIT
         steps, next_bar_s = 0, time.monotonic()
-        while (moment := min([player.moment for player in players])) < math.inf:
-            started_s = time.perf_counter()
-            stepping = [player for player in players if player.moment == moment]
+        while True:
+            stepping = players if len(players) == 1 else _earliest(players)
+            moment, started_s = stepping[0].moment, time.perf_counter()
+            if moment == math.inf:
+                break
             for player in stepping:
                 await player.step(retrain)
             portfolio.mark()
-            if portfolio.switches.effect:
+            if portfolio.switches.in_force:
                 for player in stepping:
                     await player.act_if_urgent()
             steps += len(stepping)
@@ -138,6 +140,11 @@ class ReplayLoop:
         capital = plan.capital or plan.default_capital(to_decimal(tape.bars.open[start]))
         book = self.run.add_book(plan, capital)
         return Player(book, tape, start, self._clock, fill_at_close=self.run.plan.fill == "close")
+
+
+def _earliest(players: list[Player]) -> list[Player]:
+    moment = min(player.moment for player in players)
+    return [player for player in players if player.moment == moment]
 
 
 def replay(plan: RunPlan, books: Sequence[ReplayBook]) -> sqlite3.Connection:

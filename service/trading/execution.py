@@ -6,7 +6,7 @@
 | the venue has it, or has not yet shown every fill | open | look it up; cancel at the deadline |
 | a switch latched, or the price aged, as it waited to go out | withdrawn | plan afresh |
 | the venue said no | refused | a run of these stops ordering |
-| not found, once the request can no longer arrive | absent | the next cycle plans afresh |
+| not found, once the request can no longer arrive | absent | plan afresh; it counts as refused |
 | it ended, and its fills add up | filled, cancelled | |
 """
 
@@ -34,7 +34,7 @@ from service.trading.switches import Effect, Switches
 OUR_ORDER_ID = re.compile(r"tl[0-9a-f]{16}")
 _IDS_PER_SECOND = 4096
 _FIRST_POLL_PAUSE_S = 0.05
-_PRICE_LIFE_MS = 5000
+_PRICE_LIFE_MS = 10_000  # new risk is not sent at a quote older than this
 _PROTECTIVE = ("flatten", "stop")  # the reasons of orders that go out even when the disk is full
 _log = structlog.get_logger()
 
@@ -72,6 +72,7 @@ class Execution:
         self.failed_requests = 0
         # On the monotonic clock. After a restart the wait begins anew, which errs on the safe side.
         self._waiting_since_s: dict[str, float] = {}
+        self._failures: dict[str, VenueError] = {}  # of the orders that got no clear answer
         allowed = risk.max_orders_per_minute + 2 * (MINUTE_MS // interval_ms)
         self._recent_ms: deque[int] = deque(maxlen=allowed)
 
@@ -109,6 +110,10 @@ class Execution:
             if record.order.stop_price is None or record.status == "pending"
         )
 
+    def is_fresh(self, quoted_ms: int) -> bool:
+        """Say whether a quote of that time is still the one that the book would be marked at."""
+        return self._page.clock() - quoted_ms <= 1000 * self._settings.mark_interval_s
+
     def within_rate(self) -> bool:
         """Count one more order, unless it is one too many for this minute: then latch."""
         recent, now_ms = self._recent_ms, self._page.clock()
@@ -141,6 +146,7 @@ class Execution:
             self._refuse(record, refusal)
         except VenueError as error:
             self.failed_requests += 1
+            self._failures[order.id] = error
             self._page.event(EventKind.ORDER_UNKNOWN, order.id, f"No clear answer came: {error}")
         if order.id in self.working and order.stop_price is None:
             await self._follow(record)
@@ -194,6 +200,9 @@ class Execution:
         if report is not None:
             self._absorb(record, report)
         elif waited_s >= self._broker.request_lifetime_s:
+            # A rejection whose code we do not know ends here too.
+            if record.status == "pending" and (failure := self._failures.get(order.id)):
+                self._count_refusal(order, failure)
             self._finish(record, "absent" if record.status == "pending" else "cancelled")
         return True
 
@@ -222,10 +231,13 @@ class Execution:
     def _refuse(self, record: OrderRecord, refusal: OrderRefusedError) -> None:
         self._finish(record, "refused")
         self._page.event(EventKind.ORDER_REFUSED, record.order.id, str(refusal))
-        if record.order.stop_price is None:
+        self._count_refusal(record.order, refusal)
+
+    def _count_refusal(self, order: Order, refusal: VenueError) -> None:
+        if order.stop_price is None:
             self.state.refused_in_a_row += 1
             if self.state.refused_in_a_row >= self._risk.max_refused_orders:
-                reason = f"{self.state.refused_in_a_row} orders in a row were refused: {refusal}"
+                reason = f"{self.state.refused_in_a_row} orders in a row were not taken: {refusal}"
                 self._switches.latch(Switch.REFUSED_ORDERS, reason)
                 self.state.refused_in_a_row = 0
 
@@ -235,6 +247,7 @@ class Execution:
         self._page.save_order(record)
         del self.working[record.order.id]
         self._waiting_since_s.pop(record.order.id, None)
+        self._failures.pop(record.order.id, None)
 
     def _waited_s(self, record: OrderRecord) -> float:
         now_s = asyncio.get_running_loop().time()

@@ -10,7 +10,7 @@ from service.trading.execution import Execution
 from service.trading.ledger import Ledger
 from service.trading.losses import LossGuard
 from service.trading.sizing import Sizer, round_price
-from service.trading.switches import Effect, Switches
+from service.trading.switches import Switches
 
 # Moving the stop with every new peak would spend the venue's rate limit on nothing.
 _TOLERATED_LAG = Decimal("0.001")  # of the equity at the stop
@@ -50,7 +50,7 @@ class Protection:
         ]
         if await execution.refresh(doubted):
             self._checked_at_number = number
-        flattening = self._switches.effect is Effect.FLATTEN and self._ledger.position
+        flattening = self._switches.flattening and self._ledger.position
         if flattening and self._can_do_no_better():
             return
         stop_price = self._stop_price()
@@ -59,7 +59,7 @@ class Protection:
         covered = stop_price is None or await self._cover(fitting, stop_price, decision_ms)
         if covered and not dropped:
             self._switches.clear(Switch.UNPROTECTED)
-        elif self._switches.effect < Effect.FLATTEN:
+        elif not self._switches.flattening:
             self._switches.latch(Switch.UNPROTECTED, "The venue has not taken, or kept, the stop.")
         if covered and not execution.in_flight():  # else the position may be about to change
             await self._cancel_all_but(fitting)

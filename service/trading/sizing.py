@@ -26,6 +26,7 @@ class Sizer:
         self, instrument: Instrument, leverage: Decimal, band: Decimal, collar: Decimal | None
     ) -> None:
         self._instrument = instrument
+        self.lot_step = instrument.lot_step
         self._leverage = leverage
         self._band = band
         self._collar = collar
@@ -49,20 +50,20 @@ class Sizer:
         if target < 0 and instrument.spot_asset:
             limits.append("long-only")
             return ZERO
-        if not target or equity <= 0:
+        if not target or equity <= ZERO:
             return ZERO
         full_size = self.full_size(equity, quote.mark)
         ideal = full_size * round(target * _TARGET_STEPS) / _TARGET_STEPS
         if abs(ideal - held) < self._band * full_size:
             limits.append("band")
             return held
-        return round_to(ideal, instrument.lot_step, ROUND_HALF_EVEN)
+        return round_to(ideal, self.lot_step, ROUND_HALF_EVEN)
 
     def capped(self, wanted: Decimal, equity: Decimal, quote: Quote, limits: list[str]) -> Decimal:
         """Keep `wanted` within the cap, even after its costs and a fill at the collar."""
         instrument = self._instrument
         size, unit_value = abs(wanted), quote.mark * instrument.multiplier
-        touch = (quote.ask if wanted > 0 else quote.bid) or quote.mark
+        touch = (quote.ask if wanted > ZERO else quote.bid) or quote.mark
         worst_price = self.limit_price(wanted, touch) or touch
         slip = abs(worst_price - quote.mark) + self.costs.slippage(size)
         unit_cost = self.costs.fee(ONE, unit_value, ZERO) + slip * instrument.multiplier
@@ -70,7 +71,7 @@ class Sizer:
         if size <= largest:
             return wanted
         limits.append(self._cap_name)
-        return round_to(largest, instrument.lot_step, ROUND_DOWN).copy_sign(wanted)
+        return round_to(largest, self.lot_step, ROUND_DOWN).copy_sign(wanted)
 
     def reserved_per_unit(self, ask: Decimal) -> Decimal:
         """Return the cash that a spot purchase ties up: the limit price, and the fee."""
@@ -82,13 +83,13 @@ class Sizer:
 
         A reversal closes first, so that the closing order can be reduce-only.
         """
-        if held * wanted < 0 and (closing := self.next_quantity(held, ZERO, price)):
+        if held * wanted < ZERO and (closing := self.next_quantity(held, ZERO, price)):
             return closing
         instrument = self._instrument
         size = abs(wanted - held)
         if instrument.max_quantity is not None and size > instrument.max_quantity:
             size = instrument.max_quantity
-        size = round_to(size, instrument.lot_step, ROUND_DOWN)
+        size = round_to(size, self.lot_step, ROUND_DOWN)
         # Derivatives venues let a position close whatever it is worth; spot leaves dust.
         exempt = not wanted and not instrument.spot_asset
         too_cheap = not exempt and size * price * instrument.multiplier < instrument.min_notional
@@ -103,7 +104,7 @@ class Sizer:
         """Return the collar around the bid or ask. Paper orders have none."""
         if self._collar is None:
             return None
-        if quantity > 0:
+        if quantity > ZERO:
             return max(
                 touch, round_price(touch * (1 + self._collar), self._instrument.tick, up=False)
             )

@@ -59,6 +59,7 @@ class Switches:
         self.own = page.track("switches", Latches()).on
         self.in_force: dict[Switch, Latch] = {}  # the account's too
         self.effect = Effect.NONE
+        self.may_order, self.flattening = True, False
         if account:
             account._books.append(self)
         self._refresh()
@@ -91,5 +92,7 @@ class Switches:
     def _refresh(self) -> None:
         self.in_force = (self._account.own if self._account else {}) | self.own
         self.effect = max((EFFECTS[switch] for switch in self.in_force), default=Effect.NONE)
+        self.may_order = self.effect < Effect.STOP_ORDERING
+        self.flattening = self.effect is Effect.FLATTEN
         for book in self._books:
             book._refresh()

@@ -157,11 +157,13 @@ class BookJudge:
             self._require(self._was_open_lately(), "order while shut", order)
         self.refusals += 1
 
+    def issued(self, order):
+        excused = self._judge.disk.is_full and order.reduce_only
+        self._require(self._judge.disk.has(order.id) or excused, "order before its intent", order)
+
     def sent(self, order, delay_s):
-        now_ms, disk = self._world.now_ms(), self._judge.disk
+        now_ms = self._world.now_ms()
         self._require(order.id not in self.orders, "id used twice", order)
-        excused = disk.is_full and order.reduce_only
-        self._require(disk.has(order.id) or excused, "order before its intent", order)
         if order.stop_price is None:
             self._judge_trade(order)
         else:

@@ -7,6 +7,7 @@
 | error-after: 5xx, a cut body | yes | `VenueError` |
 | timeout-after | yes | `VenueError`, after the timeout |
 | late | later, within the request's lifetime | `VenueError` |
+| slow, in scripted scenes only | yes | the answer, just within the timeout |
 | refusal | no | `OrderRefusedError` |
 | crash, crash-after | no, yes | nothing: the process is killed |
 """
@@ -89,6 +90,8 @@ class Line:
         if not self.alive:
             await self._loop.create_future()
         fault, random = self.weather.draw(name), self.weather.random
+        if fault == "slow":
+            fault = await asyncio.sleep(TIMEOUT_S - 1)
         if fault == "crash":
             await self._die()
         delay_s = random.uniform(0.01, _LATEST_ARRIVAL_S if fault == "late" else 0.1)

@@ -104,6 +104,7 @@ class Storm:
         weather.bad_tick_rate = sometimes(0.1, 0.4)
         weather.position_lag_ms = sometimes(300, LONGEST_LAG_MS)
         weather.order_lag_ms = sometimes(300, LONGEST_LAG_MS)
+        weather.order_wait_s = sometimes(0.5, 2, 8)
         weather.repeats_fills = sometimes(True)
         weather.leaves_orders_resting = sometimes(True)
         engine.fill_delay_ms = sometimes(200, 3000, 6000)
@@ -127,7 +128,7 @@ class Storm:
         rig, weather = self.rig, self.rig.weather
         weather.failure_rate = weather.crash_rate = weather.refusal_rate = 0
         weather.bad_tick_rate = rig.engine.fill_delay_ms = rig.engine.report_delay_ms = 0
-        weather.position_lag_ms = weather.order_lag_ms = 0
+        weather.position_lag_ms = weather.order_lag_ms = weather.order_wait_s = 0
         weather.down.clear()
         weather.next.clear()
         weather.ambushes.clear()

@@ -105,6 +105,7 @@ class Broker(_Port):
         return account
 
     async def submit(self, order, confirm):
+        self._judge.issued(order)
         if self._weather.order_wait_s:
             await asyncio.sleep(self._weather.order_wait_s)
         confirm(order)

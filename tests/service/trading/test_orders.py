@@ -37,6 +37,14 @@ async def test_an_order_that_never_arrived_is_sent_afresh_once_it_no_longer_can(
 
 
 @scene()
+async def test_a_run_of_orders_that_never_show_up_stops_ordering(rig):
+    rig.weather.next["submit"].extend(["error"] * 9)
+    await rig.aim(0.5, then_s=180)
+    assert (rig.statuses(), rig.switches) == (["absent"] * 5, {"refused-orders"})
+    assert rig.trader.switches.in_force["refused-orders"].reason.endswith("submit: error")
+
+
+@scene()
 async def test_nothing_more_is_sent_while_an_outcome_cannot_be_looked_up(rig):
     rig.weather.down.add("lookup")
     await rig.aim(0.5)

@@ -21,10 +21,19 @@ async def test_new_risk_does_not_go_out_after_a_halt_that_came_as_it_waited(rig)
 
 @scene(risk={"max_refused_orders": 1})
 async def test_new_risk_that_waited_too_long_is_sized_again_and_is_no_refusal(rig):
-    await waiting_order(rig, 0.5, wait_s=8)
+    await waiting_order(rig, 0.5, wait_s=12)
     rig.weather.order_wait_s = 0
     await asyncio.sleep(20)
     assert (rig.statuses(), rig.latched()) == (["withdrawn", "filled"], [])
+
+
+@scene()
+async def test_slow_answers_before_an_order_count_towards_the_age_of_its_price(rig):
+    rig.weather.next["account"].extend(["slow", "slow"])
+    await waiting_order(rig, 0.5, wait_s=3)
+    rig.weather.order_wait_s = 0
+    await asyncio.sleep(40)
+    assert rig.statuses() == ["withdrawn", "filled"]
 
 
 @scene()
