@@ -64,6 +64,10 @@ class Model:
     def id(self) -> str:
         return self.checksum[:12]
 
+    @property
+    def is_finite(self) -> bool:
+        return all(np.isfinite(values).all() for values in self.weights.values())
+
 
 def save_model(model: Model, path: Path) -> None:
     """Put the bundle at `path`, replacing any file there. It appears whole or not at all."""
@@ -110,7 +114,7 @@ def _read(path: Path) -> Model:
 
 
 def _require_finite(model: Model, path: Path) -> None:
-    if not all(np.isfinite(values).all() for values in model.weights.values()):
+    if not model.is_finite:
         raise StrategyError(f"The model {path} has weights that are not finite. Train again.")
 
 

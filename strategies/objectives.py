@@ -1,5 +1,6 @@
 """What the learners maximise. Ratios are per bar, not annualised."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,6 +23,16 @@ def net_returns(
     """
     before = np.concatenate(([previous_target], targets[:-1]))
     return targets * returns - cost_rate * np.abs(targets - before)
+
+
+def turnover(targets: Floats) -> float:
+    """The mean absolute change of target from one bar to the next."""
+    return float(np.abs(np.diff(targets)).mean())
+
+
+def t_statistic(net: Floats) -> float:
+    """How many standard errors the mean lies above zero."""
+    return sharpe(net) * math.sqrt(len(net))
 
 
 def sharpe(net: Floats) -> float:

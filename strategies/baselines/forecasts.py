@@ -8,6 +8,7 @@ import numpy as np
 
 from strategies.baselines.rules import Rule
 from strategies.bundle import Model
+from strategies.cards import describe, open_model
 from strategies.features import return_deviation
 from strategies.policy import Floats, Prices, Progress, Schedule, TrainingSet
 from strategies.rollout import targets
@@ -16,7 +17,7 @@ from strategies.rrl.policy import RrlPolicy
 from strategies.rrl.settings import RrlSettings
 from strategies.rrl.trainer import fit
 from strategies.settings import Options
-from strategies.training import describe, holding_returns, open_model
+from strategies.training import holding_returns
 
 
 class FollowForecast(Rule):

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from strategies.baselines.moves import WINDOW_BARS
 from strategies.features import MIN_DEVIATION, logs, windows
-from strategies.lstm_ddpg.actions import one_thread
 from strategies.policy import Floats, Prices
+from strategies.threads import one_thread
 
 _UNITS, _DROPOUT, _CLASSES = 64, 0.2, 3
 _UPDATES, _BATCH_ROWS, _LEARNING_RATE = 100, 128, 0.005  # the source gives none of these

@@ -1,8 +1,7 @@
 """From windows to actions, for exploring and for trading alike."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -41,14 +40,3 @@ def nearest_level(action: float, levels_per_side: int) -> float:
     if not levels_per_side or math.isnan(action):
         return action
     return round(action * levels_per_side) / levels_per_side
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Networks this small gain nothing from threads, and their sums would depend on the count."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

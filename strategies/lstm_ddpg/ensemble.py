@@ -8,7 +8,6 @@ import numpy as np
 from strategies.bundle import Weights
 from strategies.errors import StrategyError
 from strategies.features import in_batches
-from strategies.lstm_ddpg.actions import one_thread
 from strategies.lstm_ddpg.management import Management
 from strategies.lstm_ddpg.observations import Observer
 from strategies.lstm_ddpg.policy import LstmDdpgPolicy
@@ -17,6 +16,7 @@ from strategies.objectives import sharpe
 from strategies.parallel import fan_out
 from strategies.policy import Floats, Progress, TrainingSet
 from strategies.rollout import targets
+from strategies.threads import one_thread
 from strategies.training import MIN_HELD_OUT_BARS, held_out_net_returns, holding_returns
 
 _MAX_BAND_DOUBLINGS = 6

@@ -12,7 +12,7 @@ import numpy as np
 
 from strategies.features import log_returns
 from strategies.lstm_ddpg.settings import LstmDdpgSettings
-from strategies.objectives import sharpe
+from strategies.objectives import sharpe, t_statistic
 from strategies.policy import Floats, TrainingSet
 
 _YEAR_MS = 365.25 * 86_400_000
@@ -54,7 +54,7 @@ class Management:
     def is_affordable(self, net: Floats, costs: Floats) -> bool:
         """Whether held-out trading stayed within the cost budget, or clearly paid its way."""
         cheap = costs.mean() * math.sqrt(self.bars_a_year) <= _COST_BUDGET * net.std()
-        return bool(cheap or sharpe(net) * math.sqrt(len(net)) > _PROOF_T_STATISTIC)
+        return bool(cheap or t_statistic(net) > _PROOF_T_STATISTIC)
 
     def with_wider_band(self) -> Self:
         return replace(self, band_rate=2 * self.band_rate)

@@ -8,17 +8,12 @@ import torch
 
 from strategies.bundle import Weights
 from strategies.features import in_batches
-from strategies.lstm_ddpg.actions import (
-    LEVELS_PER_SIDE,
-    action_table,
-    look_up,
-    nearest_level,
-    one_thread,
-)
+from strategies.lstm_ddpg.actions import LEVELS_PER_SIDE, action_table, look_up, nearest_level
 from strategies.lstm_ddpg.management import Management
 from strategies.lstm_ddpg.networks import Encoder, Head
 from strategies.lstm_ddpg.observations import Observer
 from strategies.policy import Floats, Prices
+from strategies.threads import one_thread
 
 _BATCH_ROWS = 512  # The LSTM's working memory then stays in the processor's cache.
 

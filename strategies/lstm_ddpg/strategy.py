@@ -1,6 +1,7 @@
 """LSTM-DDPG as a strategy: trains its members, and chooses their checkpoints on held-out bars."""
 
 from strategies.bundle import Model
+from strategies.cards import describe, misfit, open_model
 from strategies.features import return_deviation
 from strategies.lstm_ddpg.management import Management
 from strategies.lstm_ddpg.observations import Observer
@@ -8,7 +9,7 @@ from strategies.lstm_ddpg.settings import LstmDdpgSettings
 from strategies.policy import Policy, Progress, TrainingSet
 from strategies.rollout import targets
 from strategies.settings import Options
-from strategies.training import check_training_set, describe, misfit, open_model
+from strategies.training import check_training_set
 
 _TRAINING_SHARE = 0.8
 _MIN_DECISIONS = 64

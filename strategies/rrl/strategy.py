@@ -3,6 +3,7 @@
 import numpy as np
 
 from strategies.bundle import Model
+from strategies.cards import describe, misfit, open_model
 from strategies.features import return_deviation
 from strategies.policy import Prices, Progress, Schedule, TrainingSet
 from strategies.rollout import targets
@@ -10,7 +11,7 @@ from strategies.rrl.inputs import in_deviations, input_names, inputs_of, learnab
 from strategies.rrl.policy import RrlPolicy
 from strategies.rrl.settings import RrlSettings
 from strategies.settings import Options
-from strategies.training import check_training_set, describe, holding_returns, misfit, open_model
+from strategies.training import check_training_set, holding_returns
 
 _MIN_BARS = 10
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from strategies.objectives import net_returns, sharpe
+from strategies.objectives import net_returns, t_statistic
 from strategies.policy import Floats
 from strategies.rrl.kernel import positions, ratio_and_gradient
 from strategies.rrl.settings import RrlSettings
@@ -47,12 +47,12 @@ def evidence(
         weights = fit(rest_inputs, rest_returns, rest_cost_rate, settings, seed)
         held = positions(weights, inputs[part]) / _exposure(weights, rest_inputs)
         parts.append(net_returns(held, returns[part], cost_rate[part]))
-    return sharpe(np.concatenate(parts)) * math.sqrt(len(returns))
+    return t_statistic(np.concatenate(parts))
 
 
-def earned_size(weights: Floats, inputs: Floats, t_statistic: float) -> float:
+def earned_size(weights: Floats, inputs: Floats, cross_validated_t: float) -> float:
     """What to multiply F_t by. A ratio is blind to scale, so the fit does not settle it."""
-    share = min(max(t_statistic / _FULL_EVIDENCE, 0.0), 1.0)
+    share = min(max(cross_validated_t / _FULL_EVIDENCE, 0.0), 1.0)
     return share * _FULL_EXPOSURE / _exposure(weights, inputs)
 
 
