@@ -9,6 +9,7 @@ from adapters.market import Instrument
 from service.models.settings import RetrainSettings
 from service.models.windows import training_set
 from strategies.bundle import Model
+from strategies.objectives import turnover
 from strategies.policy import Floats, Strategy, TrainingSet
 from strategies.rollout import targets
 from strategies.training import held_out_net_returns
@@ -44,16 +45,15 @@ def make_candidate(job: Job) -> Candidate:
 
 def _objection(job: Job, model: Model, data: TrainingSet) -> str | None:
     held = targets(job.strategy.policy(model), data.prices)
-    if not all(np.isfinite(values).all() for values in (held, *model.weights.values())):
+    if not (model.is_finite and np.isfinite(held).all()):
         return "its weights or its targets are not finite"
     if not job.settings.checks or len(held) < 2:
         return None
     # Standing aside is a judgement. One position, held whatever the prices do, is a fault.
     if np.ptp(held) < _STUCK_RANGE and abs(held[0]) > _STUCK_RANGE:
         return f"its target is stuck at {held[0]:+.2f}"
-    turnover = float(np.abs(np.diff(held)).mean())
-    if turnover > job.settings.max_turnover:
-        return f"its turnover of {turnover:.2f} a bar is over {job.settings.max_turnover:g}"
+    if turnover(held) > job.settings.max_turnover:
+        return f"its turnover of {turnover(held):.3g} a bar is over {job.settings.max_turnover:g}"
     return _shortfall(job, job.rival, model, held, data) if job.rival else None
 
 

@@ -106,7 +106,10 @@ class ModelKeeper:
         if self._store:
             self._store.add(model)
         lineage = self.state.lineage
-        lineage.append(Tenure(model.id, checked_until_ms or model.card.last_seen_ms))
+        tenure = Tenure(model.id, checked_until_ms or model.card.last_seen_ms)
+        if lineage and lineage[-1].model_id == model.id:  # or a rollback would change nothing
+            tenure.checked_until_ms = max(tenure.checked_until_ms, lineage.pop().checked_until_ms)
+        lineage.append(tenure)
         del lineage[:-_LINEAGE_LENGTH]
         self._serve(model, policy)
         self._page.event(EventKind.MODEL_PROMOTED, model.id, why)
@@ -116,7 +119,7 @@ class ModelKeeper:
         if len(lineage) < 2 or self._store is None:
             raise UserError(f"Book {self._plan.name!r} has no earlier model to go back to.")
         model = self._store.load(lineage[-2].model_id)
-        policy = self._plan.strategy.policy(model)
+        policy = self._plan.policy_of(model)
         detail = f"The operator rolled back from {lineage.pop().model_id}."
         self._serve(model, policy)
         self._page.event(EventKind.MODEL_PROMOTED, model.id, detail)
@@ -138,7 +141,7 @@ class ModelKeeper:
             return
         self.state.outcomes["rejected"] += 1
         self._page.event(EventKind.MODEL_REJECTED, model.id, f"Rejected because {objection}.")
-        if self._store and "finite" not in objection:
+        if self._store and model.is_finite:
             self._store.add(model)  # an operator may yet promote it
 
     def _fail(self, error: Exception) -> None:
@@ -159,14 +162,18 @@ class ModelKeeper:
     def _restore(self) -> None:
         """Serve the newest model that still loads. With none, the book trains a new one."""
         lineage = self.state.lineage
+        last_served = lineage[-1].model_id
         while lineage and self._store:
             try:
                 model = self._store.load(lineage[-1].model_id)
                 self._serve(model, self._plan.strategy.policy(model))
-                return
             except (UserError, StrategyError) as error:
-                detail = f"{error} The model before it takes over."
-                self._page.event(EventKind.MODEL_REJECTED, lineage.pop().model_id, detail)
+                self._page.event(EventKind.MODEL_REJECTED, lineage.pop().model_id, str(error))
+                continue
+            if model.id != last_served:
+                detail = f"It takes over from {last_served}, which no longer loads."
+                self._page.event(EventKind.MODEL_PROMOTED, model.id, detail)
+            return
         if self._plan.model:
             self.promote(self._plan.model, "It is the configured model.")
         self.state.trading_day = None

@@ -44,8 +44,7 @@ class TrainingProcess:
 
     def stop(self) -> None:
         if self._worker_pid:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._worker_pid, signal.SIGKILL)
+            _end_group(self._worker_pid)
         if self._pool:
             self._pool.shutdown(wait=self._worker_pid is not None, cancel_futures=True)
         self._pool = self._worker_pid = None
@@ -72,10 +71,18 @@ def _make_from(pickled_job: bytes) -> Candidate:
 def _prepare_worker(niceness: int) -> None:
     os.setpgid(0, 0)  # out of Ctrl-C's reach, and one group to kill with all its own workers
     os.nice(niceness)
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"  # joblib's, as it tidies up after us
     threading.Thread(target=_die_with_parent, daemon=True).start()
 
 
 def _die_with_parent() -> None:
     if parent := multiprocessing.parent_process():
         parent.join()
-    os.killpg(0, signal.SIGKILL)
+    _end_group(os.getpid())
+
+
+def _end_group(worker_pid: int) -> None:
+    """SIGTERM ends the worker's own workers, but spares the one that then frees /dev/shm."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(worker_pid, signal.SIGTERM)
+        os.kill(worker_pid, signal.SIGKILL)

@@ -2,7 +2,11 @@
 
 import asyncio
 import logging
+import os
+import signal
 import time
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,8 +15,10 @@ from service.models.candidate import Job
 from service.models.process import TrainingProcess
 from service.models.scheduler import RetrainScheduler
 from service.models.settings import RetrainSettings
+from strategies.parallel import fan_out
 from tests.service.scripted import Learner
 from tests.service.support import FREE, random_walk
+from tests.waiting import eventually
 
 # These retrains end when they ask for their history, and so need no more of a book than this.
 BOOK = SimpleNamespace(keeper=SimpleNamespace(retrain=None))
@@ -33,6 +39,31 @@ async def test_a_job_is_fixed_when_it_is_handed_over_whatever_the_loop_changes_a
         assert (await training).model.weights["line"].tolist() == [0.25, 0.0]
     finally:
         process.stop()
+
+
+class Ensemble(Learner):
+    def train(self, data, seed, progress=None):
+        return next(fan_out(partial(super().train, seed=seed), [data, data], workers=2))
+
+
+async def test_a_killed_trainer_leaves_no_shared_memory_and_no_warning(tmp_path, capfd):
+    note, process = tmp_path / "pid", TrainingProcess(niceness=0)
+    ensemble = Ensemble(options={"acts": {"29": str(note)}})
+    training = asyncio.create_task(
+        process(Job(ensemble, FREE, random_walk(30), 0, RetrainSettings(), None))
+    )
+    try:
+        member = await eventually(lambda: note.exists() and note.read_text().strip())
+        trainer = os.getpgid(int(member))
+        shared = list(Path("/dev/shm").glob(f"*[_-]{trainer}[_-]*"))
+        assert shared
+        os.kill(trainer, signal.SIGKILL)
+        with pytest.raises(ChildProcessError):
+            await training
+    finally:
+        process.stop()
+    await eventually(lambda: not any(path.exists() for path in shared))
+    assert "resource_tracker" not in capfd.readouterr().err
 
 
 async def test_a_retrain_starts_however_late_and_its_fault_reaches_the_loop_that_asked():

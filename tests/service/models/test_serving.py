@@ -106,4 +106,18 @@ def test_a_damaged_serving_model_gives_way_to_the_one_before_it(service):
     service.variables |= {"TILLERD_REPLAY__TO": "2020-02-16"}
     service("run")
     assert service.rows("SELECT model FROM decisions")[-2:] == [(second,), (first,)]
+    listed = json.loads(service("models", "list", "--json").stdout)
+    assert [model["id"] for model in listed if model["state"] == "serving"] == [first]
     assert "damaged" in tillerd("audit", service.state, expect=2, **service.variables).stderr
+
+
+def test_promoting_the_serving_model_again_does_not_blunt_a_rollback(service):
+    service.config.write_text(service.config.read_text().replace("options.acts", "# "))
+    service.variables |= {"TILLERD_REPLAY__TO": "2020-02-15"}
+    service("run")
+    (first,), (second,) = service.rows("SELECT DISTINCT model FROM decisions ORDER BY time_ms")
+    service("models", "promote", second)
+    service("models", "rollback")
+    service.variables |= {"TILLERD_REPLAY__TO": "2020-02-16"}
+    service("run")
+    assert service.rows("SELECT model FROM decisions")[-2:] == [(second,), (first,)]
