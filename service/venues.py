@@ -10,9 +10,7 @@ from adapters.market import Instrument
 from adapters.ports import Venue
 from service.journal.writer import Clock
 from service.planning import book_tape, future
-from service.settings import BookSettings, Settings
-
-ENTRY_POINT_GROUP = "tillerd.venues"
+from service.settings import VENUE_PLUG_INS, BookSettings, Settings
 
 
 def build_venue(settings: Settings, clock: Clock) -> Venue:
@@ -20,7 +18,7 @@ def build_venue(settings: Settings, clock: Clock) -> Venue:
     name = settings.venue.name.lower()
     if name in _BUILT_IN:
         return _BUILT_IN[name](settings, clock)
-    for entry in entry_points(group=ENTRY_POINT_GROUP, name=name):
+    for entry in entry_points(group=VENUE_PLUG_INS, name=name):
         venue: Venue = entry.load()(settings)
         return venue
     return _exchange(settings)

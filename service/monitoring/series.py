@@ -130,9 +130,4 @@ DAEMON: list[Series[Status]] = [
     ),
     Series("clock_skew_seconds", "The local clock minus the venue's", lambda run: run.clock_skew_s),
     Series("venue_reconnects_total", "Lost connections made again", lambda run: run.reconnects),
-    Series(
-        "missed_jobs_total",
-        "Scheduled jobs that were skipped or failed",
-        lambda run: run.missed_jobs,
-    ),
 ]
