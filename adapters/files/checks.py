@@ -23,6 +23,7 @@ _FAULTS = {
         _HAS_RANGE & ~_CLOSE.is_between(_LOW / 2, _HIGH * 2)
     ),
 }
+STEP_MS = pl.col("time").diff()
 _NOON_MS, _EVENING_MS = 12 * HOUR_MS, 17 * HOUR_MS
 
 
@@ -54,12 +55,11 @@ class Checks:
 
     def in_order(self, rows: pl.DataFrame, *, daily: bool) -> pl.DataFrame:
         """Sort by time, leaving one row for each stamp."""
-        steps = rows["time"].diff()
-        if (steps > 0).all():
+        if not count_where(rows, STEP_MS <= 0):
             return rows
-        self._note_disorder(rows, steps)
+        self._note_disorder(rows)
         rows = rows.sort("time", maintain_order=True)
-        if (rows["time"].diff() > 0).all():
+        if not count_where(rows, STEP_MS <= 0):
             return rows
         keep = self.options.duplicates or "first"
         distinct = rows.unique(["time", *NUMBERS], keep=keep, maintain_order=True)
@@ -70,11 +70,10 @@ class Checks:
         self.findings.drop(f"differing duplicate, {keep} kept", len(distinct) - len(kept))
         return kept
 
-    def _note_disorder(self, rows: pl.DataFrame, steps: pl.Series) -> None:
+    def _note_disorder(self, rows: pl.DataFrame) -> None:
         """A row out of place may have a mistyped date, which sorting would hide."""
-        same_table = rows["table"] == rows["table"].shift()
-        new = same_table & rows["time"].is_first_distinct()
-        turns = min(rows.filter(new & (steps < 0)), rows.filter(new & (steps > 0)), key=len)
+        new = (pl.col("table") == pl.col("table").shift()) & pl.col("time").is_first_distinct()
+        turns = min(rows.filter(new & (STEP_MS < 0)), rows.filter(new & (STEP_MS > 0)), key=len)
         if len(turns):
             self.findings.note(
                 f"{self.place(turns)} breaks the order of the stamps ({counted(len(turns), 'row')} "
@@ -94,7 +93,7 @@ class Checks:
 
     def check_nights(self, rows: pl.DataFrame) -> None:
         """Refuse evenings that carry the next trading day's date: sorted, they would come late."""
-        if not 0 < (rows["wall"].diff() < 0).sum() < len(rows) / 4:
+        if rows["wall"].is_sorted() or (rows["wall"].diff() < 0).sum() >= len(rows) / 4:
             return
         day, clock = pl.col("wall") // DAY_MS, pl.col("wall") % DAY_MS
         turn = (clock >= _EVENING_MS) & (clock.shift(-1) < _NOON_MS) & (day.shift(-1) == day)
@@ -128,3 +127,8 @@ class Checks:
                 f"{len(found):,} of {len(rows):,} rows. Name the right columns with --columns, "
                 "or read closes alone with --columns open=none,high=none,low=none."
             )
+
+
+def count_where(rows: pl.DataFrame, test: pl.Expr) -> int:
+    """Count in a stream, on all cores, which for millions of rows spares whole columns."""
+    return int(rows.lazy().select(test.sum()).collect().item())

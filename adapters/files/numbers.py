@@ -100,4 +100,9 @@ def read_numbers(cells: pl.Series, mark: str) -> pl.Series:
         .then((number.cast(pl.Float64, strict=False) * scale).fill_null(float("inf")))
         .otherwise(float("inf"))
     )
-    return cells.to_frame().lazy().select(read).collect().to_series()
+    return on_all_cores(cells, read)
+
+
+def on_all_cores(column: pl.Series, of_first: pl.Expr) -> pl.Series:
+    """Evaluate an expression of `pl.first()`. A series' own methods would use one core."""
+    return column.to_frame().lazy().select(of_first).collect(engine="in-memory").to_series()

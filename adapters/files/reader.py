@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from adapters.bars import Bars
 from adapters.errors import InputError
@@ -125,15 +123,10 @@ def _bars(rows: pl.DataFrame, clock: timing.BarClock, findings: Findings) -> Bar
     rows = repaired(rows, findings)
     return Bars(
         clock.interval_ms,
-        clock.opens(_array(rows["time"])),
-        **{name: _array(rows[name]) for name in (*PRICES, "volume")},
+        clock.opens(rows["time"].to_numpy(writable=True)),
+        *rows.select(*PRICES, "volume").to_numpy(order="fortran", writable=True).T,
         roll_ratio=np.ones(len(rows)),
-        funding_rate=_array(rows["funding"].fill_null(0))
+        funding_rate=rows["funding"].fill_null(0).to_numpy(writable=True)
         if rows["funding"].count()
         else np.zeros(len(rows)),
     )
-
-
-def _array(column: pl.Series) -> NDArray[Any]:
-    """Copy into NumPy's own memory, which is writable and far quicker to allocate."""
-    return np.concatenate([chunk.to_numpy() for chunk in column.get_chunks()])

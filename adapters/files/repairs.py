@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from adapters.files.checks import count_where
 from adapters.files.columns import PRICES
 from adapters.files.findings import Findings
 from adapters.wording import counted
@@ -35,21 +36,17 @@ _NARROW = (_HIGH < _OPEN) | (_HIGH < _CLOSE) | (_LOW > _OPEN) | (_LOW > _CLOSE)
 
 def repaired(rows: pl.DataFrame, findings: Findings) -> pl.DataFrame:
     for name, fault, value, action in _REPAIRS:
-        if count := _count(rows, fault):
+        if count := count_where(rows, fault):
             rows = rows.with_columns(pl.when(fault).then(value).otherwise(name).alias(name))
             findings.repair(action, count if name in findings.columns else 0)
-    if count := _count(rows, _NARROW):
+    if count := count_where(rows, _NARROW):
         rows = rows.with_columns(high=pl.max_horizontal(PRICES), low=pl.min_horizontal(PRICES))
         findings.repair("high and low widened to cover the open and close", count)
     if "open" not in findings.columns:
         findings.note("There are no opens, so each bar's close stands in for its open.")
-    if count := _count(rows, (_HIGH > _SPIKE * _TOP) | (_LOW * _SPIKE < _BOTTOM)):
+    if count := count_where(rows, (_HIGH > _SPIKE * _TOP) | (_LOW * _SPIKE < _BOTTOM)):
         findings.note(
             f"In {counted(count, 'bar')}, the high is over twice the open and close, or the low "
             "under half. They are kept, and can trip a kill switch: check them."
         )
     return rows
-
-
-def _count(rows: pl.DataFrame, fault: pl.Expr) -> int:
-    return int(rows.lazy().select(fault.sum()).collect().item())

@@ -1,5 +1,6 @@
 """One table's cells as typed rows: `line`, the stamp's columns, the numbers and `symbol`."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from adapters.files.tables import Table
 from adapters.wording import quoted
 
 NUMBERS = (*PRICES, "volume", "funding")
+_LONG_INTEGER = re.compile(r"[1-9][0-9]{8,}")
 _TOTALS = r"(?i)total|sum|average|gesamt|合计|小计|总计|合計|小計|總計"
 
 
@@ -54,13 +56,14 @@ class _Reading:
 
     @cached_property
     def _body(self) -> pl.DataFrame:
-        wanted = [column.position for column in self.roles.values()]
-        return self.table.body(
-            self.layout.first_line, len(self.layout.columns), wanted, self._floats()
-        )
+        """The CSV parser reads plain numbers itself, which is far faster."""
+        types: dict[int, type[pl.DataType]] = {c.position: pl.String for c in self.roles.values()}
+        types |= dict.fromkeys(self._floats(), pl.Float64)
+        if all(map(_LONG_INTEGER.fullmatch, self.roles["time"].sample)):
+            types[self.roles["time"].position] = pl.Int64
+        return self.table.body(self.layout.first_line, len(self.layout.columns), types)
 
     def _floats(self) -> list[int]:
-        """Return the columns that the CSV parser may read itself, which is far faster."""
         columns = [self.roles[role] for role in NUMBERS if role in self.roles]
         samples = (
             pl.Series(self.roles[r].sample, dtype=pl.String) for r in PRICES if r in self.roles
@@ -108,10 +111,10 @@ class _Reading:
         return decimal_mark(prices, others, self.table.separator, self._place)
 
     def _check_widths(self, rows: pl.DataFrame) -> None:
-        overflow = self._body.get_column("overflow", default=None)
-        if overflow is None or not overflow.count():
+        overflows = self._body.get_column("overflows", default=None)
+        if overflows is None or not overflows.any():
             return
-        wide = ((overflow.str.strip_chars() != "") & rows["wall"].is_not_null()).arg_true()
+        wide = (overflows & rows["wall"].is_not_null()).arg_true()
         if len(wide):
             raise InputError(
                 f"{self._place(wide[0])} has more than the table's {len(self.layout.columns)} "

@@ -14,6 +14,7 @@ import polars as pl
 from adapters.errors import InputError
 from adapters.files.cells import MIN_EPOCH, SERIAL_DAYS
 from adapters.files.dates import DATE_AND_CLOCK, ORDERS, Clock, read_clock, read_date
+from adapters.files.numbers import on_all_cores
 from adapters.files.options import ReadOptions
 from adapters.files.zones import is_zone, to_utc, to_wall
 from adapters.hours import DAY_MS
@@ -138,7 +139,8 @@ def _stamps(
 
 
 def _parse(text: pl.Series, form: str) -> pl.Series:
-    return text.str.to_datetime(form, time_unit="ms", strict=False, cache=False).dt.epoch("ms")
+    moment = pl.first().str.to_datetime(form, time_unit="ms", strict=False, cache=False)
+    return on_all_cores(text, moment.dt.epoch("ms"))
 
 
 def _in_one_format(text: pl.Series, date_order: str | None) -> pl.DataFrame | None:
@@ -175,8 +177,7 @@ def _from_epochs(numbers: pl.Series, typical: float) -> pl.DataFrame:
         .when((size >= 1e10) | pl.lit(1e10 <= typical < 1e12)).then(number)
         .when((size >= MIN_EPOCH) | pl.lit(typical < 1e9)).then((number * 1000.0).round())
     )  # fmt: skip
-    wall = numbers.to_frame().select(time_ms.cast(pl.Int64, strict=False)).to_series()
-    return _stamps(wall, 0, epoch=True)
+    return _stamps(on_all_cores(numbers, time_ms.cast(pl.Int64, strict=False)), 0, epoch=True)
 
 
 def _clock_texts(clock: pl.Series) -> pl.Series:

@@ -1,7 +1,7 @@
 """Text, workbooks, Parquet and Feather as one kind of thing: a table of cells."""
 
 import io
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 
@@ -18,6 +18,8 @@ from adapters.wording import listed
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 2_000
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+Types = Mapping[int, type[pl.DataType]]  # by a column's position
 
 
 @dataclass(frozen=True)
@@ -36,22 +38,21 @@ class Table:
     def place(self, line: int) -> str:
         return f"{self.place_prefix} {line}"
 
-    def body(
-        self, first_line: int, width: int, wanted: Collection[int], floats: Collection[int]
-    ) -> pl.DataFrame:
-        """Return the wanted columns. Those in `floats` come parsed if all their cells allow."""
+    def body(self, first_line: int, width: int, wanted: Types) -> pl.DataFrame:
+        """Return the wanted columns, in their types if all their cells allow, and else as text.
+
+        Text also gets "overflows", which is true where a row has a cell beyond the width.
+        """
         if isinstance(self.content, pl.DataFrame):
             return self.content.filter(pl.col("line") >= first_line)
         try:
-            return self._parse(self.content, first_line, width, wanted, floats)
+            return self._parse(self.content, first_line, width, wanted)
         except pl.exceptions.PolarsError:
-            if floats:
-                return self.body(first_line, width, wanted, ())
+            if wanted != (as_text := dict.fromkeys(wanted, pl.String)):
+                return self.body(first_line, width, as_text)
             raise self._open_quote(self.content, first_line) from None
 
-    def _parse(
-        self, text: Source, first: int, width: int, wanted: Collection[int], floats: Collection[int]
-    ) -> pl.DataFrame:
+    def _parse(self, text: Source, first: int, width: int, wanted: Types) -> pl.DataFrame:
         quote = '"' if text.data.find(b'"') >= 0 else None
         frame = pl.scan_csv(
             text.path or bytes(text.data),
@@ -60,14 +61,16 @@ class Table:
             separator=self.separator,
             quote_char=quote,
             skip_lines=first - 1,
-            schema={str(i): pl.Float64 if i in floats else pl.String for i in range(width + 1)},
+            schema={str(i): wanted.get(i, pl.String) for i in range(width + 1)},
             truncate_ragged_lines=True,
             missing_columns="insert",
         )
-        body = frame.select(str(i) for i in sorted({*wanted, width})).collect()
+        overflows = pl.col(str(width)).str.strip_chars() != ""
+        cells = frame.select(*map(str, sorted(wanted)), overflows=overflows)
+        body = cells.with_row_index("line", first).collect()
         if quote and len(body) < count_lines(text) - first + 1:
             raise self._open_quote(text, first)
-        return body.rename({str(width): "overflow"}).with_row_index("line", first)
+        return body
 
     def _open_quote(self, text: Source, first_line: int) -> InputError:
         lines = islice(enumerate(io.BytesIO(text.data), start=1), first_line - 1, None)

@@ -6,7 +6,6 @@ import mmap
 import re
 from itertools import islice
 
-import charset_normalizer
 import numpy as np
 import polars as pl
 
@@ -35,6 +34,8 @@ def as_delimited(source: Source) -> tuple[Source, str]:
 def _as_utf8(source: Source) -> Source:
     if np.frombuffer(source.data, np.int8).min(initial=1) > 0:  # ASCII
         return source
+    import charset_normalizer
+
     # Tables of figures look like noise to it, so no reading is ruled out for that alone.
     readings = charset_normalizer.from_bytes(
         bytes(source.data), cp_isolation=_ENCODINGS, threshold=1

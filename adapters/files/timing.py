@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adapters.errors import InputError
-from adapters.files.checks import Checks
+from adapters.files.checks import STEP_MS, Checks, count_where
 from adapters.files.labels import label_of
 from adapters.files.layout import Column
 from adapters.files.options import ReadOptions
@@ -84,7 +84,7 @@ def with_times(rows: pl.DataFrame, zone: str, checks: Checks) -> pl.DataFrame:
     wall, offset = rows["wall"], rows["offset"]
     if not offset.has_nulls():
         checks.findings.zone = "as each stamp states"
-        return rows.with_columns(time=wall - offset)
+        return rows.with_columns(time=wall - offset if (offset != 0).any() else wall)
     checks.findings.zone = zone
     time = to_utc(wall, zone)
     rows = rows.with_columns(time=(wall - offset).fill_null(time) if offset.count() else time)
@@ -107,10 +107,10 @@ def find_clock(
     if len(rows) < 2:
         raise InputError(f"{checks.place(rows)} is the only bar. Export more history.")
     interval_ms = _intraday_interval_ms(_sample(rows["time"]))
-    if (crowded := rows["time"].diff() < interval_ms // 2).any():
+    if count := count_where(rows, crowded := interval_ms // 2 > STEP_MS):
         checks.findings.note(
             f"{checks.place(rows.filter(crowded))} follows the bar before it by far less than "
-            f"{format_interval(interval_ms)} ({counted(int(crowded.sum()), 'row')} in all)."
+            f"{format_interval(interval_ms)} ({counted(count, 'row')} in all)."
         )
     sample = _sample(rows["time"], _HOURS_SAMPLE_ROWS)
     short_ms = _shortfall_ms(sample, interval_ms)

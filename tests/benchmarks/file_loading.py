@@ -22,7 +22,7 @@ LOADERS = {
 }
 REPEATS = 3
 USUAL_STAMPS = "%Y-%m-%d %H:%M:%S"
-QUICK_STAMPS = "%Y-%m-%d %H:%M"  # polars alone reads these several times faster than the usual
+QUICK_STAMPS = ("%Y-%m-%d %H:%M", "%s%3f")  # polars alone reads these several times faster
 
 
 def write_bars(path, rows, stamps):
@@ -61,8 +61,9 @@ def measure(loader, path, rows):
 
 def main(most_rows=5_000_000):
     cases = [(most_rows // share, USUAL_STAMPS) for share in (4, 2, 1)]
+    cases += [(most_rows, stamps) for stamps in QUICK_STAMPS]
     with tempfile.TemporaryDirectory() as folder:
-        for rows, stamps in (*cases, (most_rows, QUICK_STAMPS)):
+        for rows, stamps in cases:
             write_bars(path := Path(folder, "bars.csv"), rows, stamps)
             found = {loader: measure(loader, path, rows) for loader in LOADERS}
             wall, cpu, _ = found["tillerd"] / found["polars"]
