@@ -21,5 +21,6 @@ def render_page(template: str, **values: Any) -> str:
 def _plotly_js() -> str:
     """Only its script is needed, so the package is found and not imported."""
     package = find_spec("plotly")
-    assert package and package.origin
+    assert package
+    assert package.origin
     return (Path(package.origin).parent / "package_data/plotly.min.js").read_text(encoding="utf-8")
