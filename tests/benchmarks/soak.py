@@ -1,8 +1,10 @@
 """Does anything grow? A million one-minute IF bars go through the daemon's wall-clock loop.
 
 The daemon paper-trades RRL on bars from a real Mosquitto, with a clock that the publisher moves.
-It retrains, rolls, publishes, and is scraped, and the broker is killed every 50,000 bars. Each
-failed quote counts as an error, and the clock jumps just before the prices that go with it arrive.
+It retrains, rolls, publishes, and is scraped, and the broker is killed every 50,000 bars.
+
+A few errors are the publisher's doing: its clock jumps 100 bars just before they arrive, and a mark
+that falls in between rightly refuses the stale price. A fault or a failed retrain fails the soak.
 
     python -m tests.benchmarks.soak [BARS]
 """
@@ -10,9 +12,11 @@ failed quote counts as an error, and the clock jumps just before the prices that
 import asyncio
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from service.daemon import run_daemon
+from service.journal.database import open_readonly
 from service.monitoring.logs import configure_logging
 from service.settings import Settings
 from tests.deploy.gateway import Gateway
@@ -116,14 +120,22 @@ async def soak(folder, bars):
     return early, readings[max(readings)]
 
 
+def faults_in(state_dir):
+    query = "SELECT detail FROM events WHERE kind IN ('fault', 'retrain-failed')"
+    with closing(open_readonly(state_dir)) as journal:
+        return [detail for (detail,) in journal.execute(query)]
+
+
 def main():
     bars = max(100_000, int(sys.argv[1])) if sys.argv[1:] else 1_000_000
     with tempfile.TemporaryDirectory() as folder:
         early, last = asyncio.run(soak(Path(folder), bars))
+        faults = faults_in(Path(folder) / "state")
     growth = last["MiB"] / early["MiB"] - 1
     tasks, files = (last[name] - early[name] for name in ("tasks", "files"))
     print(f"Since bar 100,000: memory {growth:+.1%}, tasks {tasks:+.0f}, open files {files:+.0f}")
-    sys.exit(growth > 0.1 or tasks > 0 or files > 0)
+    print(f"Faults and failed retrains: {len(faults)}", *faults, sep="\n")
+    sys.exit(growth > 0.1 or tasks > 0 or files > 0 or bool(faults))
 
 
 if __name__ == "__main__":
