@@ -88,11 +88,11 @@ def _read_compact(digits: str) -> dict[str, int]:
 
 def _day(parts: list[str], order: str) -> int | None:
     day, month, year = (parts[order.index(letter)] for letter in "dmy")
-    if len(year) not in (2, 4) or len(day) > 2:
+    if len(year) not in (2, 4) or len(day) > 2 or (month.isdecimal() and len(month) > 2):
         return None
     try:
         century = 0 if len(year) == 4 else 2000 if int(year) < 50 else 1900
-        found = date(century + int(year), _MONTHS.get(month) or int(month[:9]), int(day))
+        found = date(century + int(year), _MONTHS.get(month) or int(month), int(day))
     except ValueError:
         return None
     return day_number(found) if found.year in YEARS else None

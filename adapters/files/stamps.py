@@ -17,7 +17,7 @@ from adapters.files.dates import DATE_AND_CLOCK, ORDERS, Clock, read_clock, read
 from adapters.files.numbers import on_all_cores
 from adapters.files.options import ReadOptions
 from adapters.files.zones import is_zone, to_utc, to_wall
-from adapters.hours import DAY_MS
+from adapters.hours import DAY_MS, MINUTE_MS
 from adapters.wording import quoted
 
 _REGULAR = re.compile(
@@ -27,6 +27,10 @@ _REGULAR = re.compile(
 )
 _COMPACT_FORMATS = {10: "%Y%m%d%H%M", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%3f"}
 _SERIAL_OF_1970 = 25_569
+# .NET counts 100 ns from the year 1. As nanoseconds, these would be odd moments around 1990.
+_TICKS_OF_1970 = 621_355_968 * 10**9
+_TICKS_RANGE = range(_TICKS_OF_1970, 65 * 10**16)
+_ROUNDED = r"^\d[.,]\d{1,5}E\+\d\d$"
 _RANGE_MS = (-62_091 * DAY_MS, 84_006 * DAY_MS)  # the years 1800 to 2199
 
 
@@ -61,9 +65,18 @@ class StampReader:
         text = text.str.strip_chars(" \t'\"=\u00a0")
         numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         if numbers.count() * 2 > (text != "").sum() and not text.str.contains(r"^0\d{5}$").any():
+            self._check_unrounded(text)
             whole = text.cast(pl.Int64, strict=False)
             return self._from_numbers(whole if whole.count() == numbers.count() else numbers)
         return self._from_text(text)
+
+    def _check_unrounded(self, text: pl.Series) -> None:
+        rounded = text.str.contains(_ROUNDED).arg_true()
+        if len(rounded) * 2 > text.count():
+            raise InputError(
+                f"{self.place(rounded[0])}: a spreadsheet has rounded the stamps, as in "
+                f"{quoted(text[rounded[0]])}. Use the original file, or save them as plain numbers."
+            )
 
     def _from_numbers(self, numbers: pl.Series) -> pl.DataFrame:
         whole = numbers.cast(pl.Int64, strict=False)
@@ -79,6 +92,8 @@ class StampReader:
         if len(digits) in _COMPACT_FORMATS and digits[:3] in ("199", "200", "201", "202", "203"):
             text = (whole * 100 if len(digits) == 10 else whole).cast(pl.String)
             return _stamps(_parse(text, _COMPACT_FORMATS[len(digits)]))
+        if typical in _TICKS_RANGE and (whole % (MINUTE_MS * 10**6) != 0).any():
+            return _stamps((whole - _TICKS_OF_1970) // 10_000)
         return _from_epochs(numbers, typical)
 
     def _from_text(self, text: pl.Series) -> pl.DataFrame:

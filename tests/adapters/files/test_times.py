@@ -44,6 +44,19 @@ def test_epochs_may_change_their_unit(read):
     assert utc_of(read(text, zone="Asia/Tokyo")) == [f"2024-01-01 0{hour}:00" for hour in range(4)]
 
 
+def test_dot_net_ticks_are_told_from_nanoseconds_of_1990(read):
+    ticks = (638_396_640_000_000_000, 638_396_643_000_000_000)
+    assert utc_of(read(closes_at(*ticks))) == ["2024-01-01 00:00", "2024-01-01 00:05"]
+    nanoseconds = (638_396_640_000_000_000 + n * 60 * 10**9 for n in (0, 5))
+    assert utc_of(read(closes_at(*nanoseconds))) == ["1990-03-25 20:24", "1990-03-25 20:29"]
+
+
+def test_epochs_that_a_spreadsheet_rounded_are_refused_whatever_the_options(read, refusal):
+    rounded = closes_at("1.70407E+12", "1.70415E+12", "1.70424E+12")
+    assert "line 2: a spreadsheet has rounded" in refusal(rounded, duplicates="last")
+    assert utc_of(read(closes_at("1.7040672E+12", "1.7041536E+12")))[0] == "2024-01-01 00:00"
+
+
 def test_spreadsheet_serials_are_dates(read):
     assert utc_of(read(closes_at(45292.385417, 45292.388889))) == [
         "2024-01-01 09:15",
