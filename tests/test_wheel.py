@@ -1,38 +1,119 @@
+"""The wheel, in an environment of its own that holds only what it asks for, and is read-only."""
+
 import os
 import shutil
 import subprocess
 import sys
+import venv
+from importlib.metadata import distribution, distributions
 from pathlib import Path
 from zipfile import ZipFile
 
+import pytest
+from packaging.requirements import Requirement
+
+from tests.servers import free_port, program
 from tests.service.support import random_walk, write_csv
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("service", "strategies", "adapters")
 
 
-def test_the_wheel_holds_every_file_and_replays_away_from_the_checkout(tmp_path):
-    source, installed = tmp_path / "source", tmp_path / "installed"
-    for package in PACKAGES:
-        shutil.copytree(
-            ROOT / package, source / package, ignore=shutil.ignore_patterns("__pycache__")
-        )
-    wanted = {str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()}
+def pip(*words):
+    subprocess.run([sys.executable, "-m", "pip", *words], check=True, capture_output=True)
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def required_by(package, extras, seen):
+    """Yield each distribution here that the package needs, directly or through another."""
+    for wanted in map(Requirement, package.requires or ()):
+        marker, key = wanted.marker, (wanted.name, *wanted.extras)
+        if key not in seen and (not marker or any(marker.evaluate({"extra": x}) for x in extras)):
+            seen.add(key)
+            yield (found := distribution(wanted.name))
+            yield from required_by(found, {"", *wanted.extras}, seen)
+
+
+def link_requirements(site):
+    """Links stand in for a download of a gigabyte."""
+    (tillerd,) = distributions(path=[str(site)])
+    for package in required_by(tillerd, {""}, set()):
+        for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            if not (site / name).exists():
+                (site / name).symlink_to(package.locate_file(name))
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")
+    for name in PACKAGES:
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    wanted = files_in(source)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
-    build = "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation", source
-    subprocess.run([sys.executable, *build], cwd=tmp_path, check=True, capture_output=True)
-    with ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {name for name in wheel.namelist() if ".dist-info" not in name} == wanted
-        wheel.extractall(installed)
-    program = "import service.cli.main as cli; print(cli.__file__); cli.main()"
-    prices = write_csv(tmp_path / "prices.csv", random_walk(100))
-    words = "replay", prices, "--strategy", "momentum", "--instrument", "MHI", "--out", "out"
-    shown = subprocess.check_output(
-        [sys.executable, "-c", program, *words],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(installed)},
-        text=True,
+    pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", source, source)
+    (path,) = source.glob("*.whl")
+    with ZipFile(path) as archive:
+        assert {name for name in archive.namelist() if ".dist-info" not in name} == wanted
+    return path
+
+
+@pytest.fixture(scope="module")
+def environment(wheel, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    venv.create(folder, symlinks=True)
+    pip("--python", folder / "bin/python", "install", "--no-deps", "--no-index", wheel)
+    link_requirements(next(folder.glob("lib/python*/site-packages")))
+    subprocess.run(["chmod", "-R", "a-w", folder], check=True)
+    before = files_in(folder)
+    yield folder
+    subprocess.run(["chmod", "-R", "u+w", folder], check=True)
+    assert files_in(folder) == before
+
+
+@pytest.fixture
+def tillerd(environment, tmp_path):
+    """Its home cannot be made, and root too is held to the permissions."""
+    held = [program("setpriv"), "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    variables = {"PATH": os.defpath, "HOME": str(environment / "home")}
+    write_csv(tmp_path / "prices.csv", random_walk(300))
+
+    def run(words, expect=0):
+        command = [*held, environment / "bin/tillerd", *words.split()]
+        ended = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert ended.returncode == expect, ended.stderr
+        return ended.stdout + ended.stderr
+
+    return run
+
+
+def test_the_demo_trains_and_replays_both_strategies(tillerd, tmp_path):
+    assert "IN SAMPLE" not in tillerd("demo")
+    for strategy in ("lstm-ddpg", "rrl"):
+        folder = tmp_path / "tillerd-demo" / strategy
+        _, first, *_, last = (folder / "decisions.csv").read_text().splitlines()
+        assert (first[:10], last[:10]) == ("2014-01-02", "2018-12-31")
+        assert (folder / "report.html").exists()
+
+
+def test_the_contracts_and_the_starter_configuration_come_with_it(tillerd):
+    assert "HKD" in tillerd("replay prices.csv --strategy momentum --instrument HSI --out out")
+    tillerd("init --file prices.csv")
+    assert "Ready to run" in tillerd("check")
+
+
+def test_a_missing_extra_is_named(tillerd, tmp_path):
+    closed_port = free_port()
+    (tmp_path / "ib.toml").write_text(
+        f'venue = {{ name = "ibkr", port = {closed_port} }}\n'
+        'books = [{ strategy = "momentum", instrument = "MHI", interval = "5m" }]'
     )
-    assert shown.startswith(str(installed))
-    assert (tmp_path / "out" / "report.html").exists()
+    for extra, words in {
+        "ibkr": "check --config ib.toml",
+        "akshare": f"data download CSI300 --out x.csv --base-url http://127.0.0.1:{closed_port}",
+        "ray": f"sweep prices.csv --strategy momentum --ray-address 127.0.0.1:{closed_port}",
+    }.items():
+        assert f"pip install 'tillerd[{extra}]'" in tillerd(words, expect=2)

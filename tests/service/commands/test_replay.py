@@ -110,12 +110,3 @@ def test_a_learner_that_could_decide_on_no_bar_is_refused(tmp_path, prices):
     replay = "replay", prices, "--strategy", "rrl", "--to", "2020-02-05", "--out", tmp_path / "out"
     assert "there are only 36" in tillerd(*replay, expect=2).stderr
     assert not (tmp_path / "out" / "report.html").exists()
-
-
-def test_the_demo_trains_and_replays_both_strategies(tmp_path):
-    shown = tillerd("demo", cwd=tmp_path).stdout
-    assert "IN SAMPLE" not in shown
-    for strategy in ("lstm-ddpg", "rrl"):
-        rows = decisions(tmp_path / "tillerd-demo" / strategy)
-        assert (rows[0]["time"], rows[-1]["time"]) == ("2014-01-02", "2018-12-31")
-        assert (tmp_path / "tillerd-demo" / strategy / "report.html").exists()
