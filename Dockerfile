@@ -2,8 +2,7 @@
 ARG BASE_IMAGE=docker.io/library/python:3.11.13-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
-# The index of torch's CPU builds, as PyTorch's installation page gives it. Without it pip takes
-# its usual index, whose x86-64 torch brings several gigabytes of CUDA that tillerd does not use.
+# The index of torch's CPU builds, as PyTorch's installation page gives it.
 ARG TORCH_INDEX_URL=
 # Extras in brackets, such as [ibkr].
 ARG EXTRAS=
@@ -12,8 +11,8 @@ WORKDIR /source
 
 # Dependencies get layers of their own, so a change to the code rebuilds in seconds.
 COPY constraints.txt pyproject.toml ./
-RUN python3 -m venv /opt/tillerd \
-    && pip install --no-deps -c constraints.txt ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} torch
+COPY deploy/install-torch.sh ./
+RUN python3 -m venv /opt/tillerd && ./install-torch.sh pip
 RUN touch README.md && pip install -c constraints.txt ".${EXTRAS}"
 COPY README.md ./
 COPY adapters adapters

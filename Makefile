@@ -1,6 +1,7 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+CPU_TORCH := $(if $(TORCH_INDEX_URL),deploy/install-torch.sh $(BIN)/pip &&)
+INSTALL := $(CPU_TORCH) $(BIN)/pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test lint venue faults bench docs
 

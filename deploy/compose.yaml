@@ -1,3 +1,4 @@
+# With TORCH_INDEX_URL set, as docs/operations.md says:
 # ./make-secrets.sh && docker compose up -d --build, then open http://localhost:3000.
 name: tillerd
 
