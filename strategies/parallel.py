@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import signal
 import socket
 import threading
 import time
@@ -12,9 +11,11 @@ from urllib.parse import urlsplit
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from joblib.externals.loky import get_reusable_executor
+from joblib.externals.loky.backend import resource_tracker
 from threadpoolctl import threadpool_limits
 
 from strategies.errors import StrategyError
+from strategies.interrupts import children_deaf_to_ctrl_c
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -57,23 +58,26 @@ def _run(function: Callable[[Job], Result], job: Job) -> Result:
 
 
 def _on_cores(function: Callable[[Job], Result], jobs: list[Job], workers: int) -> Iterator[Result]:
-    with parallel_config("loky", inner_max_num_threads=1, initializer=_end_with_parent):
+    with parallel_config(
+        "loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)
+    ):
         parallel = Parallel(workers, return_as="generator_unordered", batch_size=1)
+    resource_tracker.ensure_running()  # Its start would unblock Ctrl-C.
     try:
-        yield from parallel(delayed(_run)(function, job) for job in jobs)
+        with children_deaf_to_ctrl_c():
+            results = parallel(delayed(_run)(function, job) for job in jobs)
+        yield from results
     finally:
         # Workers stay warm for the next call, but a child process would wait for them to exit.
         if multiprocessing.parent_process():
             get_reusable_executor(reuse=True).shutdown(kill_workers=True)
 
 
-def _end_with_parent() -> None:
-    """Leave Ctrl-C to the parent, and keep a killed one from leaving its workers to train on."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = os.getppid()
+def _end_with(parent_pid: int) -> None:
+    """Keep a killed parent from leaving its workers to train on."""
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while os.getppid() == parent_pid:
             time.sleep(0.5)
         os._exit(1)
 

@@ -14,9 +14,7 @@ Options = Mapping[str, Any]
 class Settings(BaseModel):
     """Frozen and range-checked. A field's default is its value in the default preset."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
     def paper(cls) -> Options:

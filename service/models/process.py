@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from service.models.candidate import Candidate, Job, make_candidate
+from strategies.interrupts import children_deaf_to_ctrl_c
 
 _IDLE_S = 5  # then it ends, and gives back the memory that torch and numba took
 
@@ -54,12 +55,8 @@ class TrainingProcess:
         if pool is None:
             context = multiprocessing.get_context("spawn")
             pool = self._pool = ProcessPoolExecutor(1, context, _prepare_worker, (self._niceness,))
-            # The worker inherits the mask, so a Ctrl-C cannot hit it while it is still importing.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-            try:
+            with children_deaf_to_ctrl_c():
                 started = pool.submit(os.getpid)
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             self._worker_pid = await asyncio.wrap_future(started)
         return pool
 

@@ -14,8 +14,6 @@ from service.models.process import TrainingProcess
 class RetrainScheduler:
     """A retrain falls due by the book's bars, not by a timer, so a restart makes it up."""
 
-    missed_jobs = 0
-
     def __init__(self, niceness: int) -> None:
         self._process = TrainingProcess(niceness)
         # By default a job that cannot start within a second is dropped.

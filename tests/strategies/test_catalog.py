@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from service.field_docs import field_docs
 from strategies.catalog import load_strategy, strategy_names
 from strategies.errors import StrategyError
 from strategies.policy import Schedule
@@ -53,6 +54,7 @@ def test_an_installed_package_adds_a_strategy(tmp_path, monkeypatch):
 def test_the_manual_gives_each_option_as_the_code_has_it(name):
     manual = Path(__file__).parents[2].joinpath("docs/strategies.md").read_text(encoding="utf-8")
     presets = [load_strategy(name, preset).settings for preset in ("default", "paper")]
-    for option, field in type(presets[0]).model_fields.items():
+    meanings = field_docs(type(presets[0]))
+    for option in type(presets[0]).model_fields:
         default, paper = (json.dumps(getattr(settings, option)) for settings in presets)
-        assert f"| `{option}` | `{default}` | `{paper}` | {field.description}" in manual
+        assert f"| `{option}` | `{default}` | `{paper}` | {meanings[option]}" in manual

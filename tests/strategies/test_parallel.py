@@ -1,6 +1,5 @@
 import multiprocessing
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -33,16 +32,16 @@ def test_a_job_that_fans_out_stays_in_its_process(workers):
         assert (own == os.getpid()) == (workers == 1)
 
 
-def survive_ctrl_c(_):
-    try:
-        signal.raise_signal(signal.SIGINT)
-    except KeyboardInterrupt:
-        return False
-    return True
-
-
-def test_workers_leave_ctrl_c_to_their_parent():
-    assert all(fan_out(survive_ctrl_c, range(2), workers=2))
+def test_workers_leave_ctrl_c_to_their_parent_from_their_first_moment():
+    """Only a signal that is blocked at birth spares a worker that is still importing."""
+    script = """
+import signal
+from strategies.parallel import fan_out
+blocked = lambda _: signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+signal.pthread_sigmask(signal.SIG_SETMASK, [])
+print(*fan_out(blocked, [1, 2], workers=2), blocked(0))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True True False\n"
 
 
 def test_a_spawned_process_can_fan_out_and_then_exit():
