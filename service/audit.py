@@ -13,7 +13,7 @@ from service.journal.terms import BookTerms
 from service.models.store import ModelStore
 from service.models.windows import adjusted_prices
 from strategies.catalog import load_strategy
-from strategies.policy import Policy
+from strategies.policy import Policy, Progress
 
 TOLERANCE = 1e-4  # a network gives a batch and a single window slightly different last digits
 _BATCH_DECISIONS = 8192
@@ -34,19 +34,26 @@ class Audit:
     differences: list[Difference] = field(default_factory=list)
 
 
-def audit(connection: sqlite3.Connection, folder: Path) -> Audit:
+def audit(
+    connection: sqlite3.Connection, folder: Path, progress: Progress = lambda *_: None
+) -> Audit:
     result = Audit()
     connection.execute("BEGIN")  # one snapshot, while a daemon may be writing
+    (total,) = connection.execute("SELECT count(*) FROM decisions").fetchone()
     for book_id, terms in read_terms(connection).items():
         for time_ms, model, journaled, target in _recompute(connection, book_id, terms, folder):
+            if result.decisions % _BATCH_DECISIONS == 0:
+                progress(result.decisions, total)
             result.decisions += 1
-            if journaled is None or target is None:
-                agrees = journaled is target
-            else:
-                agrees = abs(journaled - target) <= TOLERANCE
-            if not agrees:
+            if not _agree(journaled, target):
                 result.differences.append(Difference(terms.name, time_ms, model, journaled, target))
     return result
+
+
+def _agree(journaled: float | None, recomputed: float | None) -> bool:
+    if journaled is None or recomputed is None:
+        return journaled is recomputed
+    return abs(journaled - recomputed) <= TOLERANCE
 
 
 def _recompute(

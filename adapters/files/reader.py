@@ -58,13 +58,7 @@ def read_prices(
         )
     wanted_ms = None if options.interval is None else parse_interval(options.interval)
     rows, roles, checks = _read_tables(Path(path), options, contracts_of)
-    parts = by_instrument(rows, checks, contracts_of)
-    parts = {name: checks.with_prices(part) for name, part in sorted(parts.items())}
-    parts = {name: part for name, part in parts.items() if len(part)}
-    if not parts:
-        raise InputError(
-            f"{path} has no row with both a stamp and a close. Check it, or --columns."
-        )
+    parts = _priced(path, by_instrument(rows, checks, contracts_of), checks)
     longest = max(parts, key=lambda name: len(parts[name]))
     daily = timing.is_daily(parts[longest])
     parts = {
@@ -102,6 +96,15 @@ def _read_tables(
     return pl.concat(frames), roles[0], Checks(places, options, findings)
 
 
+def _priced(path: Path, parts: dict[str, pl.DataFrame], checks: Checks) -> dict[str, pl.DataFrame]:
+    parts = {name: checks.with_prices(part) for name, part in sorted(parts.items())}
+    if not any(map(len, parts.values())):
+        raise InputError(
+            f"{path} has no row with both a stamp and a close. Check it, or --columns."
+        )
+    return {name: part for name, part in parts.items() if len(part)}
+
+
 def _ordered(
     rows: pl.DataFrame, roles: Roles, checks: Checks, hours: Hours, *, daily: bool
 ) -> pl.DataFrame:
@@ -121,12 +124,11 @@ def _ordered(
 
 def _bars(rows: pl.DataFrame, clock: timing.BarClock, findings: Findings) -> Bars:
     rows = repaired(rows, findings)
-    return Bars(
-        clock.interval_ms,
-        clock.opens(rows["time"].to_numpy(writable=True)),
-        *rows.select(*PRICES, "volume").to_numpy(order="fortran", writable=True).T,
-        roll_ratio=np.ones(len(rows)),
-        funding_rate=rows["funding"].fill_null(0).to_numpy(writable=True)
-        if rows["funding"].count()
-        else np.zeros(len(rows)),
-    )
+    # One block is filled on all cores, and each of its columns is contiguous.
+    numbers = rows.select(*PRICES, "volume").to_numpy(order="fortran", writable=True).T
+    open_, high, low, close, volume = numbers
+    funding_rate = np.zeros(len(rows))
+    if rows["funding"].count():
+        funding_rate[:] = rows["funding"].fill_null(0)
+    time_ms, no_rolls = clock.opens(rows["time"].to_numpy(writable=True)), np.ones(len(rows))
+    return Bars(clock.interval_ms, time_ms, open_, high, low, close, volume, no_rolls, funding_rate)

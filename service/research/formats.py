@@ -36,5 +36,5 @@ def local_times(time_ms: Integers | Sequence[int], zone: str) -> pl.Series:
 
 def stamps(time_ms: Integers | Sequence[int], zone: str, interval_ms: int) -> pl.Series:
     """Return plain dates for daily bars, else ISO 8601 in the zone."""
-    form = "%Y-%m-%d" if interval_ms >= DAY_MS else "%Y-%m-%dT%H:%M:%S%.f%:z"
+    form = "%Y-%m-%d" if interval_ms >= DAY_MS else "%+"
     return local_times(time_ms, zone).dt.to_string(form)

@@ -110,7 +110,7 @@ def _read_books(connection: sqlite3.Connection) -> list[BookRecord]:
             connection,
             book,
             terms,
-            fills[fills["book"] == book],
+            fills.compress(fills["book"] == book),
             orders.get(book, 0),
             funding.get(book, 0.0),
         )
@@ -132,7 +132,7 @@ def _read_book(
     capital, multiplier = float(terms.capital), float(terms.multiplier)
     price = close * _roll_factors(connection, book, time_ms)
     fills["value"] *= multiplier
-    curves = Curve(capital, equity, day), Curve(capital, capital * (price / price[:1]), day)
+    curves = Curve(capital, equity, day), Curve.holding(capital, price, day)
     track = Track(time_ms, *curves, position * close * multiplier, fills, orders, funding)
     return BookRecord(terms, track, close, target, position, _models(connection, book, time_ms))
 
@@ -159,7 +159,7 @@ def _roll_factors(connection: sqlite3.Connection, book: int, time_ms: Integers) 
 
 
 def _by_time(fills: NDArray[np.void]) -> NDArray[np.void]:
-    return fills[np.argsort(fills["time_ms"], kind="stable")]
+    return fills.take(np.argsort(fills["time_ms"], kind="stable"))
 
 
 def _total(books: Sequence[BookRecord]) -> Track:

@@ -13,7 +13,11 @@ from service.research.report import render_report
 from service.research.summary import summarise
 from service.research.verdict import Summary
 
-REPORT_FILE = "report.html"
+RESULT_FILES = DECISIONS_FILE, SUMMARY_FILE, REPORT_FILE = (
+    "decisions.csv",
+    "summary.json",
+    "report.html",
+)
 
 
 def write_results(folder: Path) -> Summary:
@@ -21,9 +25,9 @@ def write_results(folder: Path) -> Summary:
     with closing(open_readonly(folder)) as connection:
         run = read_run(connection)
     summary = summarise(run)
-    with writing(folder / "decisions.csv") as path:
+    with writing(folder / DECISIONS_FILE) as path:
         _decisions(run).write_csv(path, float_scientific=False)
-    write_text(folder / "summary.json", to_json(summary))
+    write_text(folder / SUMMARY_FILE, to_json(summary))
     write_text(folder / REPORT_FILE, render_report(run, summary))
     return summary
 

@@ -17,7 +17,7 @@ _STYLES = {"edge": "bold green", "losing": "bold red", "in-sample": "bold red"}
 def print_summary(summary: Summary) -> None:
     console = Console(highlight=False)
     print_lines(console, summary["in_sample"], "bold red")
-    console.print(Text.assemble((tables.title(summary), "bold"), f"  {tables.period(summary)}\n"))
+    print_heading(console, tables.title(summary), tables.period(summary))
     print_verdict(console, summary["verdict"])
     print_lines(console, tables.halts(summary), "red")
     console.line()
@@ -26,6 +26,10 @@ def print_summary(summary: Summary) -> None:
         print_tables(console, tables.books(summary))
     print_lines(console, summary["notices"], "yellow")
     print_lines(console, tables.assumptions(summary), "dim")
+
+
+def print_heading(console: Console, title: str, period: str) -> None:
+    console.print(Text.assemble((title, "bold"), f"  {period}\n"))
 
 
 def print_verdict(console: Console, verdict: Summary) -> None:

@@ -93,6 +93,11 @@ class Curve:
         equity = capital * np.concatenate([[1.0], growth])
         return cls(capital, equity, np.concatenate([days[:1] - 1, days]), fixed_capital)
 
+    @classmethod
+    def holding(cls, capital: float, prices: Floats, trading_day: Integers) -> Self:
+        """Return the curve of the capital, put into the market at the first price."""
+        return cls(capital, capital * (prices / prices[:1]), trading_day)
+
     def tracing(self, days: Integers, returns: Floats) -> Self:
         """Return the curve of other daily returns, with this one's capital and year."""
         curve = self.of_returns(self.capital, days, returns, self.fixed_capital)

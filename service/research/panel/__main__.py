@@ -8,9 +8,9 @@ import typer
 from service.cli import options, study
 from service.cli.main import main
 from service.cli.progress import progress_bar
+from service.research.experiments.workbench import Workbench
 from service.research.panel.comparison import compare
 from service.research.panel.protocol import SERIES
-from service.research.studies.workbench import Workbench
 
 _SEEDS = 5
 

@@ -6,9 +6,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from service.research.experiments.workbench import Workbench
 from service.research.panel.figures import panel_tables
 from service.research.panel.protocol import SealedRun, Series
-from service.research.studies.workbench import Workbench
 from strategies.catalog import load_strategy
 from strategies.settings import PRESETS, Options
 

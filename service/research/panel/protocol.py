@@ -1,6 +1,5 @@
 """The markets, their sealed periods, and one replay of a recipe over one of them."""
 
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
 from importlib import import_module
@@ -12,13 +11,12 @@ import numpy as np
 
 from adapters.replay import Tape
 from service.configuration import settings_from_options
-from service.loops.replay import ReplayBook, replay
+from service.loops.replay import ReplayBook
 from service.models.windows import training_set
 from service.plan import BookPlan
 from service.planning import book_tape
-from service.research.record import read_run
-from service.research.studies.trials import Market
-from service.research.studies.workbench import fingerprint
+from service.research.experiments.market import Market, recorded_replay
+from service.research.experiments.workbench import fingerprint
 from service.run import RunPlan
 from service.trading.settings import RiskSettings
 from strategies.bundle import Model
@@ -83,9 +81,7 @@ class SealedRun:
             tape.instrument, tape.bars.interval_ms, self.strategy, model=model, seed=self.seed
         )
         run_plan = RunPlan(fill="next-open", risk=RiskSettings(kill_switches=False))
-        with closing(replay(run_plan, [ReplayBook(plan, tape, start)])) as journal:
-            (book,) = read_run(journal).books
-        track = book.track
+        track = recorded_replay(run_plan, ReplayBook(plan, tape, start)).total
         traded = track.fills["value"].sum() / track.curve.equity.mean()
         return {
             "days": track.curve.days.tolist(),

@@ -1,6 +1,6 @@
 """A finished study: its verdict, claims, tables and charts, for a page, JSON and the terminal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from html import escape
 from itertools import cycle
@@ -10,39 +10,15 @@ import numpy as np
 
 from adapters.wording import counted
 from service.research import charts
-from service.research.formats import MISSING, money, percent, ratio
-from service.research.studies.outcomes import Variant
+from service.research.experiments.comparing import Claim, claims_table, figure_cell, variants_table
+from service.research.experiments.outcomes import Variant
+from service.research.formats import percent, ratio
 from service.research.tables import Table
 from service.research.verdict import Verdict, explain_break_even, explain_evidence, verdict_on
 from strategies.evaluation.performance import calendar_periods
 from strategies.evaluation.significance import (
-    FEWEST_DAYS,
-    Comparison,
-    compare_sharpe,
     weigh_evidence,
 )
-
-_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
-    "total_return": ("Total return", lambda value: percent(value, 1)),
-    "sharpe": ("Sharpe", ratio),
-    "sortino": ("Sortino", ratio),
-    "max_drawdown": ("Max drawdown", lambda value: percent(value, 1)),
-    "volatility": ("Volatility", lambda value: percent(value, 1)),
-    "mean_exposure": ("Mean exposure", lambda value: percent(value, 0)),
-    "turnover": ("Turnover a year", lambda value: f"{value:,.0f}"),
-    "profit": ("Profit", money),
-    "daily_profit": ("Profit a day", money),
-    "paid_bps": ("Cost, bp a side", ratio),
-    "trades_a_day": ("Trades a day", lambda value: f"{value:,.1f}"),
-    "contracts_a_trade": ("Contracts a trade", lambda value: f"{value:,.1f}"),
-}
-
-
-@dataclass(frozen=True)
-class Claim:
-    question: str
-    answer: str  # yes, no or undecided
-    lead: Comparison | None  # in the Sharpe ratio; None where the days are too few
 
 
 @dataclass(frozen=True)
@@ -91,14 +67,13 @@ class Study:
         return verdict_on(evidence, figures["total_return"], reasons)
 
     def claims_table(self) -> Table:
-        rows = [[claim.question, claim.answer, _lead(claim.lead)] for claim in self.claims]
-        return Table(["", "Answer", "Lead in Sharpe, 95% interval"], rows)
+        return claims_table(self.claims)
 
     def years_table(self) -> Table:
         sides, rows = (self.subject, self.subject.buy_and_hold()), []
         for year, chosen in calendar_periods(self.subject.days, "Y").items():
             parts = [side.on(chosen) for side in sides]
-            cells = [_cell(part, key) for part in parts for key in ("total_return", "sharpe")]
+            cells = [figure_cell(part, key) for part in parts for key in ("total_return", "sharpe")]
             rows.append([year, str(chosen.sum()), *cells])
         return Table(["Year", "Days", "Return", "Sharpe", "Buy and hold", "Its Sharpe"], rows)
 
@@ -109,29 +84,12 @@ class Study:
             "verdict": asdict(self.verdict()),
             "claims": [asdict(claim) for claim in self.claims],
             "results": {
-                section.key: {
-                    variant.label: {key: variant.spread(key) for key in variant.middle.figures}
-                    for variant in section.variants
-                }
+                section.key: {variant.label: variant.spreads() for variant in section.variants}
                 for section in self.sections
             },
             "method": list(self.method),
             "notices": list(self.notices),
         }
-
-
-def ask(question: str, variant: Variant, rival: Variant | None = None) -> Claim:
-    """Does the variant's mean Sharpe ratio exceed the rival's, or else zero?"""
-    if len(variant.days) < FEWEST_DAYS:
-        return Claim(question, "undecided", None)
-    other = rival.returns if rival else np.zeros(len(variant.days))
-    lead = compare_sharpe(variant.returns, other, variant.middle.curve.days_a_year)
-    return Claim(question, "yes" if lead.low > 0 else "no" if lead.high < 0 else "undecided", lead)
-
-
-def variants_table(variants: Sequence[Variant], keys: Sequence[str]) -> Table:
-    rows = [[each.label, *(_cell(each, key) for key in keys)] for each in variants]
-    return Table(["", *(_COLUMNS[key][0] for key in keys)], rows)
 
 
 def dates(variant: Variant) -> list[str]:
@@ -155,17 +113,3 @@ def profit_panel(variants: Sequence[Variant], *, bands: bool = True) -> charts.P
     detail = "median and range" if bands else "median"
     panels.add(f"Profit as a share of the capital: {detail} over seeds", 260, ".2~%", traces)
     return panels
-
-
-def _cell(variant: Variant, figure: str) -> str:
-    spread, show = variant.spread(figure), _COLUMNS[figure][1]
-    if spread is None:
-        return MISSING
-    middle, low, high = (show(spread[key]) for key in ("median", "low", "high"))
-    return middle if low == high else f"{middle}\n{low} to {high}"
-
-
-def _lead(lead: Comparison | None) -> str:
-    if lead is None:
-        return "too few days"
-    return f"{ratio(lead.estimate)}\n{ratio(lead.low)} to {ratio(lead.high)}"

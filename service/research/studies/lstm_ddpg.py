@@ -10,10 +10,12 @@ from adapters.hours import DAY_MS, day_date, day_number
 from adapters.wording import counted
 from service.errors import UserError
 from service.research import charts
-from service.research.studies.document import Section, Study, ask, dates, profit_panel
-from service.research.studies.outcomes import Variant
-from service.research.studies.trials import Market, Periods, Trial, run_variants
-from service.research.studies.workbench import Workbench
+from service.research.experiments.comparing import ask
+from service.research.experiments.market import Market
+from service.research.experiments.outcomes import Variant
+from service.research.experiments.workbench import Workbench
+from service.research.studies.document import Section, Study, dates, profit_panel
+from service.research.studies.trials import Periods, Trial, run_variants
 from strategies.catalog import load_strategy
 from strategies.settings import Options
 

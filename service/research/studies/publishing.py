@@ -5,15 +5,14 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from rich.console import Console
-from rich.text import Text
 
 from service.errors import UserError
 from service.journal.database import lock_state
+from service.research.experiments.workbench import Workbench
 from service.research.output import to_json, write_text
 from service.research.pages import render_page
 from service.research.studies.document import Study
-from service.research.studies.workbench import Workbench
-from service.research.terminal import print_lines, print_tables, print_verdict
+from service.research.terminal import print_heading, print_lines, print_tables, print_verdict
 
 PAGE_FILE, JSON_FILE = "study.html", "study.json"
 _TERMINAL_COLUMNS = 3
@@ -39,7 +38,7 @@ def publish(
 
 def print_study(study: Study) -> None:
     console = Console(highlight=False)
-    console.print(Text.assemble((study.title, "bold"), f"  {study.period}\n"))
+    print_heading(console, study.title, study.period)
     print_verdict(console, asdict(study.verdict()))
     console.line()
     print_tables(console, study.sections[0].table(_TERMINAL_COLUMNS))

@@ -8,9 +8,11 @@ import numpy as np
 from adapters.intervals import format_interval
 from adapters.wording import counted
 from service.research import charts
+from service.research.experiments.comparing import Claim, ask
+from service.research.experiments.outcomes import Variant
+from service.research.experiments.workbench import Workbench
 from service.research.formats import money, percent, ratio
-from service.research.studies.document import Claim, Section, Study, ask, dates, profit_panel
-from service.research.studies.outcomes import Variant
+from service.research.studies.document import Section, Study, dates, profit_panel
 from service.research.studies.rrl_trials import (
     COMBINED,
     CONTRACTS,
@@ -27,7 +29,6 @@ from service.research.studies.rrl_trials import (
     Plan,
 )
 from service.research.studies.trials import run_variants
-from service.research.studies.workbench import Workbench
 from strategies.evaluation.performance import calendar_periods
 
 Results = dict[Key, Variant]

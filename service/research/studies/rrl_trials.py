@@ -12,8 +12,9 @@ from adapters.hours import DAY_MS, day_date
 from adapters.market import to_decimal
 from service.errors import UserError
 from service.models.windows import adjusted_prices
-from service.research.studies.trials import Market, Periods, Trial
-from service.research.studies.workbench import Workbench, fingerprint
+from service.research.experiments.market import Market
+from service.research.experiments.workbench import Workbench, fingerprint
+from service.research.studies.trials import Periods, Trial
 from strategies.baselines.forecasts import FollowForecast, RrlWithForecast
 from strategies.baselines.moves import WINDOW_BARS, Classifier, Move, forecast
 from strategies.catalog import load_strategy

@@ -11,8 +11,8 @@ from adapters.hours import day_date
 from adapters.wording import counted
 from service.errors import UserError
 from service.planning import book_tape
-from service.research.studies.trials import Market
-from service.research.studies.workbench import fingerprint
+from service.research.experiments.market import Market
+from service.research.experiments.workbench import fingerprint
 from service.research.sweeps.space import Space, search_space
 from service.settings import BookSettings, Settings
 from strategies.catalog import load_strategy

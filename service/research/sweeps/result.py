@@ -7,17 +7,16 @@ from typing import Any
 
 import polars as pl
 from rich.console import Console
-from rich.text import Text
 
 from adapters.wording import counted
+from service.research.experiments.comparing import Claim, ask, variants_table
+from service.research.experiments.outcomes import Variant
 from service.research.formats import percent, ratio
-from service.research.studies.document import Claim, ask, variants_table
-from service.research.studies.outcomes import Variant
 from service.research.sweeps.plan import Plan
 from service.research.sweeps.search import Trial, ranked
 from service.research.sweeps.usage import book_toml, replay_command
 from service.research.tables import Table
-from service.research.terminal import print_lines, print_tables, print_verdict
+from service.research.terminal import print_heading, print_lines, print_tables, print_verdict
 from service.research.verdict import Verdict, explain_break_even, explain_evidence, verdict_on
 from strategies.evaluation.significance import Evidence, deflated_sharpe, weigh_evidence
 
@@ -93,10 +92,7 @@ class Result:
 
     def as_json(self) -> dict[str, Any]:
         plan, options, trials = self.plan, self.winner.options, len(self.trials)
-        figures = {
-            name: {key: side.spread(key) for key in side.middle.figures}
-            for name, side in self.sides.items()
-        }
+        figures = {name: side.spreads() for name, side in self.sides.items()}
         return {
             "strategy": plan.book.strategy,
             "trials": trials,
@@ -148,7 +144,7 @@ def print_result(result: Result) -> None:
     console, plan, trials = Console(highlight=False), result.plan, len(result.trials)
 
     def heading(title: str, bars: slice) -> None:
-        console.print(Text.assemble((title, "bold"), f"  {' to '.join(plan.dates(bars))}\n"))
+        print_heading(console, title, " to ".join(plan.dates(bars)))
 
     title = f"{plan.book.strategy} on {plan.market.name}"
     validated = slice(plan.folds[0].start, plan.test.start)

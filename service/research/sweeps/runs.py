@@ -1,6 +1,5 @@
 """One choice of settings, traded over one stretch of bars as `tillerd replay` would trade it."""
 
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,12 +7,13 @@ import numpy as np
 
 from adapters.replay import Tape
 from service.errors import UserError
-from service.loops.replay import ReplayBook, replay
+from service.loops.replay import ReplayBook
 from service.models.windows import adjusted_prices
 from service.planning import book_plan
-from service.research.record import RunRecord, Track, read_run
-from service.research.studies.outcomes import condense
-from service.research.studies.workbench import fingerprint
+from service.research.experiments.market import recorded_replay
+from service.research.experiments.outcomes import condense
+from service.research.experiments.workbench import fingerprint
+from service.research.record import RunRecord, Track
 from service.research.summary import is_halt
 from service.research.sweeps.plan import Plan
 from service.run import RunPlan
@@ -62,9 +62,7 @@ class Run:
 
     def _replay(self) -> RunRecord:
         plan = book_plan(self.book, self.tape.instrument, self.tape.bars.interval_ms)
-        book = ReplayBook(plan, self.tape, self.start)
-        with closing(replay(RunPlan(risk=self.risk), [book])) as journal:
-            return read_run(journal)
+        return recorded_replay(RunPlan(risk=self.risk), ReplayBook(plan, self.tape, self.start))
 
     def _flat_until_ready(self, track: Track) -> Track:
         """Settings that need more history sit out the first bars: all are scored on the same."""
@@ -75,6 +73,6 @@ class Run:
             track,
             time_ms=time_ms,
             curve=Curve(capital, np.pad(track.curve.equity, waited, constant_values=capital), days),
-            buy_and_hold=Curve(capital, capital * (close / close[0]), days),
+            buy_and_hold=Curve.holding(capital, close, days),
             held_value=np.pad(track.held_value, waited),
         )

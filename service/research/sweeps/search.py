@@ -14,7 +14,7 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
-from service.research.studies.workbench import Workbench
+from service.research.experiments.workbench import Workbench
 from service.research.sweeps.plan import Plan
 from service.research.sweeps.runs import Run
 from service.research.sweeps.space import rounded

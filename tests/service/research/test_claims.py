@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from service.research.studies.document import ask
-from service.research.studies.outcomes import Outcome, Variant
+from service.research.experiments.comparing import ask
+from service.research.experiments.outcomes import Outcome, Variant
 
 DAYS = 750
 

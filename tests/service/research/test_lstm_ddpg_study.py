@@ -7,8 +7,8 @@ from adapters.hours import day_date
 from adapters.market import Instrument
 from adapters.replay import read_tape
 from service.errors import UserError
+from service.research.experiments.market import Market
 from service.research.studies.lstm_ddpg import split
-from service.research.studies.trials import Market
 from tests.in_process import tillerd
 from tests.service.research.prices import closes, write_prices
 

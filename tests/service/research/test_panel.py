@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 from service.cli.progress import progress_bar
+from service.research.experiments.workbench import Workbench
 from service.research.panel.comparison import compare
 from service.research.panel.figures import Figures
 from service.research.panel.protocol import SERIES, SealedRun, Series
-from service.research.studies.workbench import Workbench
 from strategies.catalog import load_strategy
 from tests.strategies.markets import walk
 

@@ -102,6 +102,9 @@ class Variant:
             return None
         return {"median": median(known), "low": min(known), "high": max(known), "seeds": known}
 
+    def spreads(self) -> Figures:
+        return {figure: self.spread(figure) for figure in self.middle.figures}
+
     def named(self, label: str) -> "Variant":
         return replace(self, label=label)
 
