@@ -1,6 +1,7 @@
 """The daemon: it builds everything, owns every task, and stops cleanly on a signal."""
 
 import asyncio
+import gc
 import json
 import signal
 import sqlite3
@@ -22,6 +23,7 @@ from service.loops.market import MarketLoops
 from service.loops.replay import ReplayLoop
 from service.models.scheduler import RetrainScheduler
 from service.models.store import ModelStore
+from service.obeying import obey, obey_and_commit
 from service.planning import replay_books, run_plan
 from service.preflight import describe, prepare
 from service.settings import Settings
@@ -56,7 +58,6 @@ class Daemon:
 
     def status(self) -> Status:
         status = self._run.status(ready=self.loop.ready)
-        status = replace(status, missed_jobs=self._scheduler.missed_jobs)
         if venue := self._venue:
             return replace(
                 status, clock_skew_s=venue.clock_skew_ms / 1000, reconnects=venue.reconnects
@@ -64,7 +65,7 @@ class Daemon:
         return status
 
     def obey(self, command: Command) -> Reply:
-        return self._run.commit_reply(self._run.obey(command))
+        return obey_and_commit(self._run, command)
 
     def stop(self) -> None:
         self.stopped_early = True
@@ -80,6 +81,7 @@ class Daemon:
             asyncio.get_running_loop().add_signal_handler(number, self.stop)
         self._take_commands()  # a halt that was left for us comes before any order
         self._scheduler.start()
+        gc.freeze()  # a full collection would stall orders while it walked every library
         chores = asyncio.create_task(self._do_chores(heartbeat))
         try:
             await self.loop.trade(self._scheduler.request, on_decision)
@@ -88,6 +90,7 @@ class Daemon:
         except sqlite3.OperationalError as error:
             raise OSError(f"Cannot write to {self._settings.state_dir}: {error}.") from error
         finally:
+            gc.unfreeze()
             chores.cancel()
             await self._scheduler.stop()
 
@@ -109,7 +112,9 @@ class Daemon:
         journal = self._run.journal
         waiting = commands.unanswered(journal.connection, self._last_command_id)
         for self._last_command_id, command in waiting:
-            reply = self._run.obey(command)
+            reply = obey(self._run, command)
+            if not reply.ok:  # it may have waited for this start, with nobody left to hear
+                _log.warning("command-refused", action=command.action, why=reply.message)
             journal.answer(self._last_command_id, json.dumps(asdict(reply)))
         if waiting:
             with suppress(OSError):

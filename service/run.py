@@ -1,7 +1,5 @@
-"""A run: one account's journal and books, with the operator's view of them and hand on them."""
+"""A run: one account's journal and books, which must fit together."""
 
-import math
-import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -9,19 +7,17 @@ from decimal import Decimal
 from adapters.ports import Broker
 from adapters.wall_clock import wall_ms
 from service.book import Book
-from service.control import Command, Reply
+from service.book_status import book_status
 from service.errors import UserError
 from service.journal.terms import BookTerms
 from service.journal.writer import Journal
 from service.models.store import ModelStore
 from service.plan import BookPlan
-from service.status import Status, Switch
+from service.status import Status
 from service.trading.execution import OrderState
 from service.trading.ledger import Ledger
 from service.trading.portfolio import Portfolio
 from service.trading.settings import ExecutionSettings, RiskSettings
-from service.trading.switches import NEEDS_RESUME
-from strategies.errors import StrategyError
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,6 @@ class Run:
         self.books: list[Book] = []
         self.earlier_books = journal.stored_terms()
         self.on_command: Callable[[], None] = lambda: None
-        self._store = plan.store
 
     def add_book(self, plan: BookPlan, capital: Decimal, broker: Broker | None = None) -> Book:
         """A book that states no capital keeps the one it began with."""
@@ -56,7 +51,7 @@ class Run:
             capital = Decimal(self.earlier_books[plan.name].capital)
         self._check_neighbours(plan)
         page = self.journal.open_book(self._terms(plan, capital))
-        book = Book(plan, capital, page, self.portfolio, self._store, broker)
+        book = Book(plan, capital, page, self.portfolio, self.plan.store, broker)
         self.books.append(book)
         self.portfolio.traders.append(book.trader)
         return book
@@ -70,75 +65,11 @@ class Run:
 
     def status(self, *, ready: bool) -> Status:
         plan, now_ms = self.plan, wall_ms()
-        books = [book.status(now_ms) for book in self.books]
+        books = [book_status(book, now_ms) for book in self.books]
         risk = self.portfolio.status()
         return Status(
             plan.name, plan.mode, plan.venue, self.journal.clock(), ready, risk, books=books
         )
-
-    def obey(self, command: Command) -> Reply:
-        """Carry out a command in memory. The caller commits."""
-        try:
-            books = self._books_for(command)
-            if command.action == "resume":
-                reply = self._resume(command, books)
-            elif command.action in ("halt", "hold"):
-                reply = self._halt(command, books)
-            else:
-                reply = self._change_model(command, books)
-        except (UserError, StrategyError) as error:
-            return Reply(False, str(error))
-        self.on_command()
-        return reply
-
-    def commit_reply(self, reply: Reply) -> Reply:
-        try:
-            self.journal.commit()
-        except sqlite3.Error as error:
-            return Reply(reply.ok, f"{reply.message} It is not yet in the journal: {error}.")
-        return reply
-
-    def _books_for(self, command: Command) -> list[Book]:
-        books = [book for book in self.books if command.book in (None, book.plan.name)]
-        if not books:
-            names = ", ".join(book.plan.name for book in self.books)
-            raise UserError(f"There is no book {command.book!r}. The books are: {names}.")
-        return books
-
-    def _halt(self, command: Command, books: list[Book]) -> Reply:
-        hold = command.action == "hold"
-        switches = books[0].trader.switches if command.book else self.portfolio.switches
-        reason = f"The operator halted it{f': {command.reason}' if command.reason else '.'}"
-        switches.latch(Switch.OPERATOR_HOLD if hold else Switch.OPERATOR, reason)
-        effect = "holding the position" if hold else "flattening"
-        return Reply(True, f"Halted {command.book or 'every book'}, and {effect}.")
-
-    def _resume(self, command: Command, books: list[Book]) -> Reply:
-        # A simulated latch has no place on the wall clock, and no money behind it.
-        issued_ms = math.inf if self.journal.simulated else command.issued_ms
-        cleared = {switch for book in books for switch in book.trader.resume(issued_ms)}
-        if command.book is None or len(self.books) == 1:
-            cleared.update(self.portfolio.losses.resume(issued_ms))
-        left = {switch for book in books for switch in book.trader.switches.in_force}
-        message = f"Cleared: {', '.join(sorted(cleared))}." if cleared else "Nothing was cleared."
-        if left & NEEDS_RESUME:
-            message += (
-                f" Still halted by: {', '.join(sorted(left & NEEDS_RESUME))}. That latched after "
-                "this command, or holds for the whole account: resume again, without --book."
-            )
-        elif left:
-            message += f" Still on, until it clears by itself: {', '.join(sorted(left))}."
-        return Reply(not left & NEEDS_RESUME, message)
-
-    def _change_model(self, command: Command, books: list[Book]) -> Reply:
-        if len(books) > 1:
-            raise UserError("There are several books. Name one with --book.")
-        keeper = books[0].keeper
-        if command.model and self._store:
-            keeper.promote(self._store.load(command.model), "The operator promoted it.")
-        else:
-            keeper.roll_back()
-        return Reply(True, f"Model {keeper.label} now serves {books[0].plan.name}.")
 
     def _check_neighbours(self, plan: BookPlan) -> None:
         for other in (book.plan for book in self.books):

@@ -89,5 +89,4 @@ class Status:
     risk: RiskStatus
     clock_skew_s: float = 0.0
     reconnects: int = 0
-    missed_jobs: int = 0  # scheduled jobs that were skipped or raised
     books: list[BookStatus] = field(default_factory=list)

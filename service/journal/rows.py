@@ -44,6 +44,7 @@ class OrderRecord:
     fill_ids: list[str] = field(default_factory=list)
     owed: bool = False  # the venue has reported more filled than it has shown fills for
     cancelling: bool = False
+    outdated: bool = False  # a stop whose position has shrunk, so that the venue may have cut it
 
     def row(self, book: int | None) -> Row:
         order_id, symbol, time_ms, quantity, reference, limit, reduce_only, stop = self.order

@@ -40,6 +40,7 @@ class Journal:
         self.listeners: list[Listener] = []
         self.account = Page(self, None, None)
         self._pages = [self.account]
+        self._unsaved: list[Page] = []  # the pages of a commit that failed
         self._events: list[Row] = []
         self._replies: list[tuple[str, int]] = []
 
@@ -99,8 +100,11 @@ class Journal:
         self._replies.append((reply, command_id))
 
     def commit(self, pages: Iterable["Page"] | None = None) -> None:
-        """Write all or nothing. After a failure, such as a full disk, the rows stay in memory."""
-        pages = list(pages or self._pages)
+        """Write all or nothing. After a failure, such as a full disk, the rows stay in memory.
+
+        They then go with the next commit, whichever book makes it.
+        """
+        self._unsaved = pages = list(dict.fromkeys([*(pages or self._pages), *self._unsaved]))
         with self.connection:
             states = [page.write() for page in pages]
             put(self.connection, "events", self._events)
@@ -108,6 +112,7 @@ class Journal:
                 self.connection.execute("UPDATE commands SET reply = ? WHERE id = ?", reply)
         for page, written in zip(pages, states, strict=True):
             page.forget_rows(written)
+        self._unsaved = []
         self._events.clear()
         self._replies.clear()
 

@@ -213,6 +213,8 @@ class Execution:
                 record.fill_ids.append(fill.id)
                 record.booked += fill.quantity
                 page.add_fill(fill, self._ledger.book_fill(fill, order.reference_price), order.id)
+                if order.reduce_only and len(self.working) > 1:
+                    self._outdate_stops()
                 if page.journal.listeners:
                     self._announce(order, fill.quantity, fill.price, fill.fee_value)
         if order.stop_price is not None:
@@ -227,6 +229,10 @@ class Execution:
         elif record.status != "open":
             record.status = "open"
             page.save_order(record)
+
+    def _outdate_stops(self) -> None:
+        for record in self.working.values():
+            record.outdated = record.order.stop_price is not None
 
     def _refuse(self, record: OrderRecord, refusal: OrderRefusedError) -> None:
         self._finish(record, "refused")

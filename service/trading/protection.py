@@ -100,6 +100,7 @@ class Protection:
             record
             for record in self.stops()
             if _is_resting(record)
+            and not record.outdated
             and record.order.symbol == ledger.symbol
             and abs(record.order.reference_price - stop_price) <= tolerance
             and record.order.quantity * ledger.position < 0

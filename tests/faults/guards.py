@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).parents[2]
 GUARDS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-_SEARCH = "from tests.faults.schedule import first_failure; print(first_failure(range({})) or '')"
+_SEARCH = "from tests.faults.schedule import first_failure; print(first_failure({}) or '')"
 
 
 def sources_without(guard):
@@ -25,13 +25,13 @@ def sources_without(guard):
     return sources
 
 
-def first_failure_without(guard, count):
+def first_failure_without(guard, seeds):
     with TemporaryDirectory() as folder:
         service = shutil.copytree(ROOT / "service", Path(folder, "service"))
         for name, source in sources_without(guard).items():
             (service / name).write_text(source, encoding="utf-8")
         return subprocess.check_output(
-            [sys.executable, "-c", _SEARCH.format(count)],
+            [sys.executable, "-c", _SEARCH.format(seeds)],
             cwd=folder,  # which comes before PYTHONPATH
             env=os.environ | {"PYTHONPATH": str(ROOT)},
             text=True,
@@ -44,7 +44,8 @@ def main():
     parser.add_argument("--count", type=int, default=10_000, help="schedules to try for each")
     options, unnoticed = parser.parse_args(), []
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        faults = pool.map(lambda name: first_failure_without(name, options.count), options.guards)
+        seeds = range(options.count)
+        faults = pool.map(lambda name: first_failure_without(name, seeds), options.guards)
         for guard, fault in zip(options.guards, faults, strict=True):
             print(f"{guard}: {': '.join(fault.split(': ')[:2]) or 'NOT MISSED'}", flush=True)
             unnoticed += [] if fault else [guard]

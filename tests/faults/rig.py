@@ -9,6 +9,7 @@ from random import Random
 from adapters.errors import VenueError
 from service.control import Command
 from service.loops.market import MarketLoops
+from service.obeying import obey_and_commit
 from service.preflight import prepare
 from service.settings import Settings
 from tests.faults.disk import Disk
@@ -65,7 +66,7 @@ class Rig:
             return None
         self.resumes += action == "resume"
         command = Command(action, issued_ms or self.clock_ms(), book)
-        return self.run.commit_reply(self.run.obey(command))
+        return obey_and_commit(self.run, command)
 
     def set_clock(self, skew_ms):
         self._skew_ms = skew_ms

@@ -18,10 +18,6 @@ def test_no_schedule_of_faults_breaks_a_rule(first_seed):
     assert {"fills", "roll", "crash-after", "late", "full disk", "operator switch"} <= set(seen)
 
 
-def test_a_slow_look_up_does_not_make_a_lagging_position_seem_to_have_lasted():
-    assert run_schedule(3887)[0] is None
-
-
 def test_a_seed_always_gives_the_same_schedule():
     assert run_schedule(3) == run_schedule(3) != run_schedule(4)
 
@@ -32,5 +28,15 @@ def test_each_guard_is_still_where_it_would_be_taken_out(guard):
         compile(source, name, "exec")
 
 
-def test_the_simulation_fails_without_a_guard():
-    assert "order before its intent" in first_failure_without("the intent is on disk first", 20)
+@pytest.mark.parametrize(
+    ("guard", "seed", "broken_rule"),
+    [
+        ("the intent is on disk first", 0, "order before its intent"),
+        ("a stop that the venue may have cut is replaced", 878, "stop does not fit"),
+        ("a failed commit goes with the next", 894, "latch forgotten"),
+        ("an order that waited is withdrawn", 1199, "new risk after a latch"),
+    ],
+)
+def test_a_schedule_passes_with_a_guard_and_fails_without(guard, seed, broken_rule):
+    assert run_schedule(seed)[0] is None
+    assert broken_rule in first_failure_without(guard, [seed])

@@ -106,6 +106,7 @@ class Broker(_Port):
 
     async def submit(self, order, confirm):
         self._judge.issued(order)
+        order = await self._make_room(order)
         if self._weather.order_wait_s:
             await asyncio.sleep(self._weather.order_wait_s)
         confirm(order)
@@ -135,6 +136,9 @@ class Broker(_Port):
             return [Payment(str(f.id), f.time_ms, f.amount) for f in paid if f.time_ms >= since_ms]
 
         return await self._line.request("payments", settled)
+
+    async def _make_room(self, order):
+        return order
 
     def _position(self, symbol):
         known_ms = self._engine.advance() - self._weather.position_lag_ms
@@ -189,7 +193,7 @@ class Broker(_Port):
 class IbLikeBroker(Broker):
     """A model of `IbBroker`. The venue has no reduce-only, so our stop makes way for a close."""
 
-    async def submit(self, order, confirm):
+    async def _make_room(self, order):
         def make_room():
             if self._engine.position(order.symbol) * order.quantity < 0:
                 for stop in self._own_stops(order.symbol):
@@ -203,7 +207,7 @@ class IbLikeBroker(Broker):
             if held * order.quantity >= 0:
                 raise OrderRefusedError("it would not reduce the position")
             order = order._replace(quantity=min(abs(order.quantity), abs(held)).copy_sign(-held))
-        return await super().submit(order, confirm)
+        return order
 
     def _place(self, order):
         """IB takes a stop while the market is shut."""

@@ -77,6 +77,9 @@ class Case:
             ideal = full * (max(target, ZERO) if instrument.spot_asset else target)
             slack = full * DEFAULT_BAND + _NEAR * self._account.capital / self._unit
             near = abs(held - ideal) <= slack + instrument.lot_step
+            # Another book's unexplained loss is taken for a withdrawal, which shrinks this one.
+            if any(book.tampered for book in judge.books.values()):
+                near |= held * ideal >= 0 and abs(held) < abs(ideal)
             self._require(near, "target never reached", f"{held} for {ideal:.2f}")
 
     def judge_orders(self):

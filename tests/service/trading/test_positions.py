@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pytest
 
+from adapters.market import ZERO
 from tests.faults.world import MIDNIGHT_MS
 from tests.service.trading.scenes import DERIVATIVES, NO_DAILY_LIMIT, scene
 
@@ -154,3 +155,15 @@ async def test_funding_is_booked_once_even_from_a_time_when_we_were_down(rig):
     await sleep(110)
     await rig.recovers()
     assert rig.trader.ledger.funding == sum(paid.amount for paid in rig.engine.fundings) < -4
+
+
+@scene()
+async def test_a_slow_look_up_does_not_make_a_lagging_position_seem_to_have_lasted(rig):
+    await rig.aim(0.5)
+    rig.weather.down.add("position")  # so that these are the only two readings
+    price = rig.trader.state.price
+    await rig.trader.reconciler.explain(ZERO, price)
+    rig.weather.next["lookup"].extend(["slow"] * 3)
+    await rig.trader.reconciler.explain(ZERO, price)
+    assert rig.trader.reconciler.in_doubt
+    assert rig.latched() == []
