@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from service.errors import UserError
+from service.journal.database import JOURNAL_NAME
 
 DEFAULT_STATE_DIR = Path("tillerd-state")
 STATUS_NAME = "status.json"
@@ -36,3 +37,13 @@ def beside(config: Path, path: Path) -> Path:
 def state_folder(config: Path) -> Path:
     stated = read_config(config).get("state_dir", DEFAULT_STATE_DIR)
     return beside(config, Path(os.environ.get("TILLERD_STATE_DIR") or str(stated)))
+
+
+def used_state_folder(config: Path) -> Path:
+    folder = state_folder(config)
+    if not (folder / JOURNAL_NAME).exists():
+        raise UserError(
+            f"No daemon has run on {folder}, the state folder of {config}. "
+            "Start one with `tillerd run`, or name another --config."
+        )
+    return folder

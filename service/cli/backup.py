@@ -7,7 +7,7 @@ import typer
 
 from service.cli import options
 from service.cli.progress import progress_bar
-from service.state_folder import state_folder
+from service.state_folder import state_folder, used_state_folder
 
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, a zip file.")]
 
@@ -19,7 +19,7 @@ def backup(archive: Archive, config: options.Config = options.DEFAULT_CONFIG) ->
     """
     from service.backup import back_up
 
-    folder = state_folder(config)
+    folder = used_state_folder(config)
     with progress_bar("Backing up"):
         back_up(folder, archive)
     typer.echo(f"Backed up {folder} to {archive}.")

@@ -13,7 +13,7 @@ from service.cli import options
 from service.cli.operate import require_book, send
 from service.control import Command
 from service.journal.database import open_readonly
-from service.state_folder import state_folder
+from service.state_folder import used_state_folder
 
 app = typer.Typer(
     help="List, promote and roll back a daemon's models.",
@@ -32,7 +32,7 @@ def list_models(
 
     Example: tillerd models list --config tillerd.toml
     """
-    with closing(open_readonly(state_folder(config))) as connection:
+    with closing(open_readonly(used_state_folder(config))) as connection:
         require_book(connection, book)
         events = connection.execute(
             "SELECT name, subject, time_ms, kind, detail FROM events JOIN books ON books.id = book "
@@ -72,7 +72,7 @@ def promote(
     from service.models.store import MODEL_ID, ModelStore
     from strategies.bundle import load_model
 
-    folder = state_folder(config)
+    folder = used_state_folder(config)
     store = ModelStore(folder)
     with closing(open_readonly(folder)) as connection:
         require_book(connection, book)
@@ -92,7 +92,7 @@ def rollback(
     """
     from service.model_commands import check_rollback
 
-    folder = state_folder(config)
+    folder = used_state_folder(config)
     with closing(open_readonly(folder)) as connection:
         require_book(connection, book)
         check_rollback(connection, book)

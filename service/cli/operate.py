@@ -16,7 +16,7 @@ from service.control import Command
 from service.errors import UserError
 from service.journal import commands
 from service.journal.database import JOURNAL_NAME, is_locked, open_for_commands, open_readonly
-from service.state_folder import STATUS_NAME, state_folder
+from service.state_folder import STATUS_NAME, state_folder, used_state_folder
 
 _REPLY_PATIENCE_S = 15
 
@@ -31,8 +31,8 @@ def halt(
 
     Example: tillerd halt --config tillerd.toml --reason "exchange outage"
     """
-    note = one_line(reason)
-    send(state_folder(config), Command("hold" if hold else "halt", wall_ms(), book, reason=note))
+    folder, note = used_state_folder(config), one_line(reason)
+    send(folder, Command("hold" if hold else "halt", wall_ms(), book, reason=note))
 
 
 def resume(config: options.Config = options.DEFAULT_CONFIG, book: options.BookName = None) -> None:
@@ -40,7 +40,7 @@ def resume(config: options.Config = options.DEFAULT_CONFIG, book: options.BookNa
 
     Example: tillerd resume --config tillerd.toml
     """
-    send(state_folder(config), Command("resume", wall_ms(), book))
+    send(used_state_folder(config), Command("resume", wall_ms(), book))
 
 
 def status(
@@ -80,8 +80,8 @@ def send(folder: Path, command: Command) -> None:
             time.sleep(0.01)
     if reply is None:
         typer.echo(
-            f"The daemon is not running, so nothing is traded now. The {command.action} is "
-            "recorded, and comes first at its next start."
+            f"The daemon of {folder} is not running, so nothing is traded now. "
+            f"The {command.action} is recorded, and comes first at its next start."
         )
     elif reply.ok:
         typer.echo(reply.message)

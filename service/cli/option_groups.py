@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -28,7 +28,11 @@ class InstrumentOptions:
 
     instrument: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="IF, HSI or MHI. Default: fractional lots and no hours."),
+        typer.Option(
+            metavar="NAME",
+            help="IF, HSI or MHI. Default: fractional lots and no hours.",
+            autocompletion=lambda: ["IF", "HSI", "MHI"],
+        ),
     ] = None
     contracts: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Your changes to the futures' terms.")
@@ -52,7 +56,8 @@ class BookOptions(InstrumentOptions):
         ),
     ]
     preset: Annotated[
-        str, typer.Option(metavar="NAME", help='"paper" trains as the method\'s source does.')
+        Literal["default", "paper"],
+        typer.Option(help='"paper" trains as the method\'s source does.'),
     ] = "default"
     changes: options.Changes = None
     periods: options.Periods = None

@@ -168,3 +168,21 @@ def test_check_names_the_rehearsal_venue_and_a_setting_that_does_nothing(tmp_pat
         checked = Service(tmp_path, text, **KEYS)("check")
     assert f"with no money, unless {fake.url.removeprefix('http://')} passes" in checked.stdout
     assert "`mqtt.port` has no effect" in checked.stderr
+
+
+@pytest.mark.parametrize("words", ["halt", "resume", "models list", "models rollback", "backup x"])
+def test_a_command_for_a_daemon_that_never_ran_says_so(tmp_path, words):
+    config = Service(tmp_path, "").config
+    with pytest.raises(UserError, match="No daemon has run on"):
+        in_process.tillerd(*words.split(), "--config", config)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("ha", "halt"), ("replay --strategy r", "rrl"), ("train --instrument H", "HSI")],
+)
+def test_completion_loads_no_heavy_library(typed, offered):
+    words = {"COMP_WORDS": f"tillerd {typed}", "COMP_CWORD": str(len(typed.split()))}
+    completed = tillerd(_TILLERD_COMPLETE="complete_bash", PYTHONPROFILEIMPORTTIME="1", **words)
+    assert completed.stdout.split() == [offered]
+    assert not {"polars", "torch", "ccxt"} & set(completed.stderr.split())

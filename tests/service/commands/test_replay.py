@@ -110,3 +110,11 @@ def test_a_learner_that_could_decide_on_no_bar_is_refused(tmp_path, prices):
     replay = "replay", prices, "--strategy", "rrl", "--to", "2020-02-05", "--out", tmp_path / "out"
     assert "there are only 36" in tillerd(*replay, expect=2).stderr
     assert not (tmp_path / "out" / "report.html").exists()
+
+
+def test_a_replay_imports_no_library_that_it_does_not_use(tmp_path, prices):
+    words = "replay", prices, "--strategy", "momentum", "--json", "--out", tmp_path / "out"
+    imported = set(tillerd(*words, PYTHONPROFILEIMPORTTIME="1").stderr.split())
+    assert "polars" in imported
+    unused = "aiohttp ccxt numba pandas pydantic_settings rich.progress scipy torch"
+    assert not imported & set(unused.split())
