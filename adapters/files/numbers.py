@@ -22,9 +22,9 @@ _EVIDENCE_ROWS = 20_000
 
 def tidy(column: pl.Series) -> pl.Series:
     """Remove from each cell whatever is neither number nor scale."""
-    plain = column.cast(pl.String).str.normalize("NFKC").str.to_lowercase()
+    plain = pl.first().cast(pl.String).str.normalize("NFKC").str.to_lowercase()
     plain = plain.str.replace_all(_DRESSING, "").str.replace("−", "-", literal=True)
-    return plain.str.replace_all(r"[ '’](\d{3})", "$1")
+    return on_all_cores(column, plain.str.replace_all(r"[ '’](\d{3})", "$1"))
 
 
 def proven_mark(columns: Iterable[pl.Series]) -> str | None:

@@ -98,8 +98,8 @@ class StampReader:
 
     def _from_text(self, text: pl.Series) -> pl.DataFrame:
         # Dates and times of day repeat, so each distinct spelling is read once.
-        parts = text.str.replace(DATE_AND_CLOCK, "${1}${3}${5}\n${2}${4}${6}").str.splitn("\n", 2)
-        dates, clocks = parts.struct.unnest()
+        parts = pl.first().str.replace(DATE_AND_CLOCK, "${1}${3}${5}\n${2}${4}${6}")
+        dates, clocks = on_all_cores(text, parts.str.splitn("\n", 2)).struct.unnest()
         return self._at(self._days(dates), clocks, blank_is_midnight=True)
 
     def _days(self, dates: pl.Series) -> pl.Series:

@@ -16,9 +16,7 @@ from service.research.formats import percent, ratio
 from service.research.tables import Table
 from service.research.verdict import Verdict, explain_break_even, explain_evidence, verdict_on
 from strategies.evaluation.performance import calendar_periods
-from strategies.evaluation.significance import (
-    weigh_evidence,
-)
+from strategies.evaluation.significance import weigh_evidence
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,11 @@ def test_an_interrupted_sweep_goes_on_to_the_same_result(ending):
     words = ["sweep", "prices.csv", "--strategy", "moody", "--trials", "18", "--workers", "1"]
     hanging = os.environ | {"HANG_AFTER": "32", "HUNG_FILE": "hung"}
     command = [TILLERD, *words, *RANGE, "--out", "broken"]
-    with subprocess.Popen(command, env=hanging, stderr=subprocess.PIPE, text=True) as process:
+    # A suite that a shell runs in the background would pass on an ignored Ctrl-C.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, env=hanging, stderr=subprocess.PIPE, text=True, preexec_fn=heed
+    ) as process:
         try:
             wait_for(lambda: Path("hung").exists() or process.poll() is not None)
             with pytest.raises(UserError, match="already running"):
