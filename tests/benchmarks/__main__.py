@@ -5,6 +5,7 @@ import sys
 
 NAMES = (
     "replay_peers",
+    "replay_profile",
     "ddpg_update",
     "rrl_gradient",
     "footprint",

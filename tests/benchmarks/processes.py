@@ -1,10 +1,12 @@
 """What a command costs in a process of its own."""
 
 import argparse
+import compileall
 import json
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +28,15 @@ class Cost(NamedTuple):
     output: str
 
 
+@cache
+def compile_source():
+    """pip does this for an installed package, and so for the peers, but not for a checkout."""
+    for package in ("adapters", "service", "strategies"):
+        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
+
+
 def cost_of(command, clock=time.perf_counter):
+    compile_source()
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
     done = subprocess.run(launch, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

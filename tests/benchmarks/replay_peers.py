@@ -24,6 +24,7 @@ PEERS = {"NautilusTrader": "replay_nautilus.py", "backtrader": "replay_backtrade
 START_MS, MINUTE_MS = 1_577_836_800_000, 60_000
 CAPITAL, BAND = 1_000_000, 0.06
 COST_BPS = 0.005  # charged on every fill, yet too little for a million bars to trip a switch
+REPLAY_OPTIONS = ["--strategy=momentum", f"--band={BAND}", f"--cost-bps={COST_BPS}", "--json"]
 
 
 class Side(NamedTuple):
@@ -78,8 +79,7 @@ def run_tillerd(folder, bars, clock):
     file, out = write_bars(folder / "bars.csv", bars), folder / "command"
     settings = replay_settings(file, folder / "loop", strategy="momentum", band=BAND)
     loop_s = asyncio.run(time_loop(settings, clock))
-    options = ["--strategy", "momentum", "--band", BAND, "--cost-bps", COST_BPS, "--json"]
-    cost = cost_of([TILLERD, "replay", file, "--out", out, *options], clock)
+    cost = cost_of([TILLERD, "replay", file, "--out", out, *REPLAY_OPTIONS], clock)
     orders = journaled_orders(out)
     assert json.loads(cost.output)["halted"] is None, "a kill switch cut the work short"
     assert np.array_equal(orders, journaled_orders(folder / "loop"))
