@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -84,6 +85,15 @@ class RunRecord:
     books: list[BookRecord]
     total: Track
     events: list[RecordedEvent]
+
+    @cached_property
+    def events_by_book(self) -> dict[str, list[RecordedEvent]]:
+        """Each book's own events, and among them those of the whole account."""
+        events: dict[str, list[RecordedEvent]] = {book.terms.name: [] for book in self.books}
+        for event in self.events:
+            for name in events if event.book is None else [event.book]:
+                events[name].append(event)
+        return events
 
 
 def read_run(connection: sqlite3.Connection) -> RunRecord:

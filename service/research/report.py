@@ -14,7 +14,7 @@ from service.research.charts import Figure, Trace
 from service.research.formats import local_times
 from service.research.pages import render_page
 from service.research.record import BookRecord, RecordedEvent, RunRecord, Track
-from service.research.summary import events_of, finest_terms, is_halt
+from service.research.summary import finest_terms, is_halt
 from service.research.verdict import Summary
 from strategies.policy import Floats, Integers
 
@@ -29,7 +29,7 @@ def render_report(run: RunRecord, summary: Summary) -> str:
     buckets = max(50, min(_BUCKETS, _BUCKETS_FOR_ALL_BOOKS // len(run.books)))
     book_charts = {
         book.terms.name: _Plot(book.track, book.terms, buckets).figure(
-            events_of(book, run.events), book
+            run.events_by_book[book.terms.name], book
         )
         for book in ([] if only_book else run.books)
     }

@@ -39,14 +39,10 @@ def summarise(run: RunRecord) -> Summary:
     summary = _summarise(run.total, run.books, run.events) | facts
     if len(run.books) > 1:
         summary["books"] = {
-            book.terms.name: _summarise(book.track, [book], events_of(book, run.events)) | facts
-            for book in run.books
+            name: _summarise(book.track, [book], events) | facts
+            for book, (name, events) in zip(run.books, run.events_by_book.items(), strict=True)
         }
     return summary
-
-
-def events_of(book: BookRecord, events: Sequence[RecordedEvent]) -> list[RecordedEvent]:
-    return [event for event in events if event.book in (None, book.terms.name)]
 
 
 def is_halt(event: RecordedEvent) -> bool:
