@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from adapters.files.options import ReadOptions
+from adapters.wording import counted
 from service.cli.option_groups import InstrumentOptions, with_option_groups
 from service.cli.options import AsJson, PriceFile, date_option
 from service.cli.progress import progress_bar
@@ -75,4 +76,5 @@ def download(
             status.update(f"Downloading: {bars:,} bars")
 
         rows = asyncio.run(history.download(wanted, out, show, overwrite=overwrite))
-    typer.echo(f"Wrote {len(rows):,} bars to {out}, from {rows['time'][0]} to {rows['time'][-1]}.")
+    times = rows["time"]
+    typer.echo(f"Wrote {counted(len(rows), 'bar')} to {out}, from {times[0]} to {times[-1]}.")
