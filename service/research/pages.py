@@ -6,8 +6,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from service.research.output import writing
 
-def render_page(template: str, **values: Any) -> str:
+
+def write_page(path: Path, template: str, **values: Any) -> None:
     environment = Environment(
         loader=PackageLoader("service.research"),
         autoescape=True,
@@ -15,12 +17,15 @@ def render_page(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template(template).render(plotly_js=_plotly_js(), **values)
+    # The script is most of the page, so it is copied as bytes and never decoded.
+    before, after = environment.get_template(template).render(values).split("<!-- plotly -->")
+    with writing(path) as draft, draft.open("wb") as page:
+        page.writelines([before.encode(), _plotly_js(), after.encode()])
 
 
-def _plotly_js() -> str:
+def _plotly_js() -> bytes:
     """Only its script is needed, so the package is found and not imported."""
     package = find_spec("plotly")
     assert package
     assert package.origin
-    return (Path(package.origin).parent / "package_data/plotly.min.js").read_text(encoding="utf-8")
+    return (Path(package.origin).parent / "package_data/plotly.min.js").read_bytes()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from service.journal.terms import BookTerms
 from service.research import charts, tables
 from service.research.charts import Figure, Trace
 from service.research.formats import local_times
-from service.research.pages import render_page
+from service.research.pages import write_page
 from service.research.record import BookRecord, RecordedEvent, RunRecord, Track
 from service.research.summary import finest_terms, is_halt
 from service.research.verdict import Summary
@@ -23,7 +24,7 @@ _BUCKETS_FOR_ALL_BOOKS = 15_000
 _MOST_MARKS = 500
 
 
-def render_report(run: RunRecord, summary: Summary) -> str:
+def write_report(path: Path, run: RunRecord, summary: Summary) -> None:
     only_book = run.books[0] if len(run.books) == 1 else None
     total = _Plot(run.total, finest_terms(run.books), _BUCKETS).figure(run.events, only_book)
     buckets = max(50, min(_BUCKETS, _BUCKETS_FOR_ALL_BOOKS // len(run.books)))
@@ -33,8 +34,13 @@ def render_report(run: RunRecord, summary: Summary) -> str:
         )
         for book in ([] if only_book else run.books)
     }
-    return render_page(
-        "report.html", summary=summary, tables=tables, total_chart=total, book_charts=book_charts
+    write_page(
+        path,
+        "report.html",
+        summary=summary,
+        tables=tables,
+        total_chart=total,
+        book_charts=book_charts,
     )
 
 

@@ -9,7 +9,7 @@ from service.journal.database import open_readonly
 from service.research.formats import stamps
 from service.research.output import to_json, write_text, writing
 from service.research.record import BookRecord, RunRecord, read_run
-from service.research.report import render_report
+from service.research.report import write_report
 from service.research.summary import summarise
 from service.research.verdict import Summary
 
@@ -28,7 +28,7 @@ def write_results(folder: Path) -> Summary:
     with writing(folder / DECISIONS_FILE) as path:
         _decisions(run).write_csv(path, float_scientific=False)
     write_text(folder / SUMMARY_FILE, to_json(summary))
-    write_text(folder / REPORT_FILE, render_report(run, summary))
+    write_report(folder / REPORT_FILE, run, summary)
     return summary
 
 

@@ -10,7 +10,7 @@ from service.errors import UserError
 from service.journal.database import lock_state
 from service.research.experiments.workbench import Workbench
 from service.research.output import to_json, write_text
-from service.research.pages import render_page
+from service.research.pages import write_page
 from service.research.studies.document import Study
 from service.research.terminal import print_heading, print_lines, print_tables, print_verdict
 
@@ -32,7 +32,7 @@ def publish(
         study = run_study(workbench)
         effort = {"cpu_s": round(workbench.cpu_s), "wall_s": round(time.monotonic() - started_s)}
         write_text(folder / JSON_FILE, to_json(study.as_json() | effort))
-        write_text(folder / PAGE_FILE, render_page("study.html", study=study))
+        write_page(folder / PAGE_FILE, "study.html", study=study)
     return study
 
 

@@ -1,14 +1,17 @@
 import csv
 import json
 import re
+from contextlib import closing
 
 import numpy as np
 import pytest
 
+from adapters.hours import DAY_MS
+from service.journal.database import create_or_open
 from service.research.charts import thin
 from service.research.results import write_results
 from service.research.terminal import print_summary
-from tests.service.research.journals import HandJournal
+from tests.service.research.journals import START_MS, HandJournal
 
 
 @pytest.fixture
@@ -107,6 +110,27 @@ def test_empty_flat_and_ruined_accounts_get_a_result(journal, capsys, equity):
     assert len(decisions(journal)) == len(equity)
     if set(equity) <= {1000}:
         assert (summary["sharpe"], summary["sortino"]) == (0, 0)
+
+
+def test_a_name_cannot_take_the_place_of_the_script(journal):
+    journal.book([100, 101], [1000, 1001], instrument="<!-- plotly -->")
+    journal.event(1, "switch-on", "operator", "<!-- plotly -->")
+
+    write_results(journal.folder)
+
+    assert (journal.folder / "report.html").read_text().count("* plotly.js v") == 1
+
+
+def test_each_decision_keeps_its_model_when_an_earlier_one_returns(journal):
+    journal.book([100] * 5, 1000)
+    models = ["a", "b", "b", "a", "c"]
+    with closing(create_or_open(journal.folder)) as connection, connection:
+        query = "UPDATE decisions SET model = ? WHERE time_ms = ?"
+        connection.executemany(query, [(m, START_MS + n * DAY_MS) for n, m in enumerate(models)])
+
+    write_results(journal.folder)
+
+    assert [row["model"] for row in decisions(journal)] == models
 
 
 def test_only_a_latch_that_is_still_on_counts_as_halted(journal, capsys):
