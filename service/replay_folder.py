@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from service.errors import UserError
 from service.journal.database import JOURNAL_NAME, create_or_open, is_locked, open_readonly
 from service.journal.reading import read_facts
+from service.research.results import RESULT_FILES
 from service.state_folder import STATUS_NAME
 
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
 FINGERPRINT, FINISHED = "fingerprint", "finished"  # facts in the journal
 
-_RESULTS = ("summary.json", "decisions.csv", "report.html")
 _WORKING_FILES = (*(JOURNAL_NAME + end for end in ("", "-wal", "-shm")), STATUS_NAME)
 
 
@@ -36,7 +36,7 @@ def holds_another_run(folder: Path, fingerprint: str, *, overwrite: bool) -> boo
     if is_locked(folder):
         raise UserError(f"Another tillerd is running on {folder}. Choose another --out.")
     facts = _facts(folder)
-    results = [(folder / name).exists() for name in _RESULTS]
+    results = [(folder / name).exists() for name in RESULT_FILES]
     if facts.get(FINGERPRINT) == fingerprint and not (FINISHED in facts and all(results)):
         return False
     if facts.get("mode", "replay") != "replay":
@@ -53,7 +53,7 @@ def is_unfinished_replay(folder: Path) -> bool:
 
 
 def remove_results(folder: Path) -> None:
-    for name in _RESULTS:
+    for name in RESULT_FILES:
         (folder / name).unlink(missing_ok=True)
 
 

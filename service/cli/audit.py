@@ -19,8 +19,8 @@ def audit(folder: options.RunFolder) -> None:
     """
     from service import audit as auditing
 
-    with closing(open_readonly(folder)) as connection, progress_bar("Recomputing"):
-        result = auditing.audit(connection, folder)
+    with closing(open_readonly(folder)) as connection, progress_bar("Recomputing") as progress:
+        result = auditing.audit(connection, folder, progress)
     for found in result.differences[:_SHOWN_DIFFERENCES]:
         time = utc_moment(found.time_ms).isoformat()
         typer.echo(

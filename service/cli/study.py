@@ -18,9 +18,9 @@ from service.cli.workbench import open_workbench
 from service.errors import UserError
 
 if TYPE_CHECKING:
+    from service.research.experiments.market import Market
+    from service.research.experiments.workbench import Workbench
     from service.research.studies.document import Study
-    from service.research.studies.trials import Market
-    from service.research.studies.workbench import Workbench
 
 _PAPER_COST_BPS = 1.0
 _SEEDS, _QUICK_SEEDS = 5, 2
@@ -153,7 +153,7 @@ def _market(
 ) -> "Market":
     from service.configuration import settings_from_options
     from service.planning import book_tape
-    from service.research.studies.trials import Market
+    from service.research.experiments.market import Market
 
     settings = settings_from_options(books=[{"file": file, "strategy": "buy-and-hold", **book}])
     tape = book_tape(settings.books[0], contracts).until(days[1])

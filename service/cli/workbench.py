@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from service.cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from service.research.studies.workbench import Workbench
+    from service.research.experiments.workbench import Workbench
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def open_workbench(
     folder: Path, workers: int | None, ray_address: str | None
 ) -> Iterator["Workbench"]:
     """Keep standard output for the result: Ray tells of a lost node there, until it is left."""
-    from service.research.studies.workbench import Workbench
+    from service.research.experiments.workbench import Workbench
 
     with redirect_stdout(sys.stderr):
         try:
