@@ -34,9 +34,7 @@ class Audit:
     differences: list[Difference] = field(default_factory=list)
 
 
-def audit(
-    connection: sqlite3.Connection, folder: Path, progress: Progress = lambda *_: None
-) -> Audit:
+def audit(connection: sqlite3.Connection, folder: Path, progress: Progress) -> Audit:
     result = Audit()
     connection.execute("BEGIN")  # one snapshot, while a daemon may be writing
     (total,) = connection.execute("SELECT count(*) FROM decisions").fetchone()

@@ -139,7 +139,7 @@ def _close(name: str, columns: list[Column], select: str | None) -> Column | Non
     if best and grades[0] > AFFIXED:  # "Last" goes before "Value"
         best = [each for each in best if each.meaning == best[0].meaning]
     if len(best) > 1 and select:
-        best = [each for each in best if _is_called(each, select)] or best
+        best = [each for each in best if is_called(each, select)] or best
     if any(each.sample != best[0].sample for each in best):
         raise InputError(
             f"{name} has several closes: {listed([' '.join(each.names) for each in best])}. Choose "
@@ -152,7 +152,7 @@ def _is_written_date(cell: str) -> bool:
     return plain_number(cell) is None and is_stamp(cell)
 
 
-def _is_called(column: Column, instrument: str) -> bool:
+def is_called(column: Column, instrument: str) -> bool:
     return words(instrument) in (list(column.affix), *map(words, column.names[1:]))
 
 

@@ -10,7 +10,7 @@ from adapters.bars import Bars
 from adapters.errors import InputError
 from adapters.files import timing
 from adapters.files.checks import Checks
-from adapters.files.columns import PRICES, Roles
+from adapters.files.columns import PRICES, Roles, is_called
 from adapters.files.findings import Findings
 from adapters.files.instruments import by_instrument, symbol_of_file
 from adapters.files.labels import Labeller, dates_in, like_rows
@@ -19,7 +19,7 @@ from adapters.files.repairs import repaired
 from adapters.files.resample import resample
 from adapters.files.rows import read_rows
 from adapters.files.sources import read_sources
-from adapters.files.tables import open_table
+from adapters.files.tables import WORKBOOK_MARKS, open_table
 from adapters.files.zones import is_zone
 from adapters.hours import DAY_MS, AlwaysOpen, Hours
 from adapters.intervals import parse_interval
@@ -58,6 +58,11 @@ def read_prices(
         )
     wanted_ms = None if options.interval is None else parse_interval(options.interval)
     rows, roles, checks = _read_tables(Path(path), options, contracts_of)
+    if options.select and not (rows["symbol"].count() or is_called(roles["close"], options.select)):
+        raise InputError(
+            f"No row, column or file of {path} is named for {quoted(options.select)}. "
+            "Correct --select, or leave it out if the prices are of one instrument."
+        )
     parts = _priced(path, by_instrument(rows, checks, contracts_of), checks)
     longest = max(parts, key=lambda name: len(parts[name]))
     daily = timing.is_daily(parts[longest])
@@ -83,7 +88,7 @@ def _read_tables(
 ) -> tuple[pl.DataFrame, Roles, Checks]:
     findings = Findings()
     frames: list[pl.DataFrame] = []
-    places, roles = [], []
+    places, roles, has_sheets = [], [], False
     for source in read_sources(path, findings):
         table = open_table(source, options.sheet, findings)
         rows = read_rows(table, options, findings)
@@ -93,6 +98,9 @@ def _read_tables(
         frames.append(frame)
         places.append(table.place_prefix)
         roles.append(rows.roles)
+        has_sheets |= source.begins_with(*WORKBOOK_MARKS)
+    if options.sheet and not has_sheets:
+        raise InputError(f"{path} holds no workbook, so it has no sheets. Leave out --sheet.")
     return pl.concat(frames), roles[0], Checks(places, options, findings)
 
 

@@ -17,7 +17,7 @@ from adapters.wording import listed
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 2_000
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 Types = Mapping[int, type[pl.DataType]]  # by a column's position
 
@@ -80,7 +80,7 @@ class Table:
 
 def open_table(source: Source, sheet: str | None, findings: Findings) -> Table:
     try:
-        if source.begins_with(*_WORKBOOKS):
+        if source.begins_with(*WORKBOOK_MARKS):
             return _workbook(source, sheet)
         if source.begins_with(b"PAR1"):
             return _typed(source.name, pl.scan_parquet(bytes(source.data)))

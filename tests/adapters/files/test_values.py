@@ -179,3 +179,11 @@ def test_funding_rates_are_read(read):
 @pytest.mark.parametrize("columns", ["close", "shut=2", "close=9", "close=Last", "time=none"])
 def test_a_mistaken_column_option_is_explained(refusal, columns):
     assert "--columns" in refusal(SOUND, columns=columns)
+
+
+def test_a_choice_that_chooses_nothing_is_refused(read, refusal):
+    assert "Leave out --sheet" in refusal(SOUND, sheet="Prices")
+    assert "Correct --select" in refusal(SOUND, select="MSFT")
+    apple = "date,AAPL.Close\n2024-01-02,10\n2024-01-03,11\n"
+    assert "Correct --select" in refusal(apple, select="MSFT")
+    assert read(apple, select="aapl").bars.close.tolist() == [10, 11]

@@ -1,1 +1,0 @@
-from service.research.experiments.workbench import Workbench as Workbench
