@@ -217,7 +217,10 @@ class Client:
             self.clock.set(venue_ms, _DATE_UNCERTAINTY_MS)
 
     def _back_off(self, retry_after: str) -> None:
-        self._limiter.pause(int(retry_after) if retry_after.isdecimal() else self._pauses_s.next())
+        if retry_after.isdecimal():
+            self._limiter.pause(int(retry_after))
+        elif not self._limiter.is_paused:  # else it left before the pause, and tells nothing new
+            self._limiter.pause(self._pauses_s.next())
 
     def _scrub(self, text: str) -> str:
         return scrub(text, self.config.secrets)

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from enum import Enum
 from typing import NamedTuple
 
-from adapters.errors import VenueError
+from adapters.errors import OrderWithdrawnError, VenueError
 
 _HISTORY_ALONE = 0.4
 _GIVE_WAY_S = 0.1
@@ -66,6 +66,10 @@ class Limiter:
         self._windows: defaultdict[Limit, _Window] = defaultdict(_Window)
         self._paused_until_s = 0.0
 
+    @property
+    def is_paused(self) -> bool:
+        return _loop_s() < self._paused_until_s
+
     def pause(self, seconds: float) -> None:
         """Send nothing for a while: exchanges ban a client that carries on after a 429."""
         self._paused_until_s = max(self._paused_until_s, _loop_s() + seconds)
@@ -74,7 +78,7 @@ class Limiter:
     async def turn(
         self, charges: Charges, priority: Priority, confirm: Callable[[], None] | None = None
     ) -> AsyncIterator[None]:
-        """Wait for room. `confirm` is called throughout, and last of all; it raises to give up."""
+        """Wait for room. An order's `confirm` is called throughout and last; it may withdraw it."""
         if priority is Priority.HISTORY:
             scale = _HISTORY_ALONE / priority.share
             own = [
@@ -103,7 +107,8 @@ class Limiter:
             if wait_s <= 0:
                 return
             if _loop_s() + wait_s > give_up_s:
-                raise VenueError(f"the rate limit allows no request for another {wait_s:.0f} s")
+                failure = OrderWithdrawnError if confirm else VenueError
+                raise failure(f"the rate limit allows no request for another {wait_s:.0f} s")
             self._windows[fullest].waiting[priority] += 1
             try:
                 await asyncio.sleep(min(wait_s, _CONFIRM_EVERY_S) if confirm else wait_s)

@@ -61,3 +61,22 @@ async def test_an_order_that_is_withdrawn_while_it_waits_never_reaches_the_venue
         with pytest.raises(OrderWithdrawnError):
             await h.broker.submit(h.order(1), confirm)
         assert h.fake.front.count("order") == 1
+
+
+async def test_an_order_that_the_rate_limit_has_no_room_for_is_known_not_to_exist():
+    async with ccxt_harness("okx") as h:
+        h.fake.inject("429", "position", delay_s=600)
+        with pytest.raises(VenueError, match="429"):
+            await h.broker.position(h.symbol)
+        with pytest.raises(OrderWithdrawnError, match="rate limit"):
+            await h.broker.submit(h.order(1))
+        assert h.fake.front.count("order") == 0
+
+
+async def test_requests_that_are_turned_away_together_earn_one_short_pause():
+    async with ccxt_harness("bybit") as h:
+        h.fake.inject("code", "order", code=10006, times=8)
+        orders = (h.broker.submit(h.order(1)) for _ in range(8))
+        failures = await asyncio.gather(*orders, return_exceptions=True)
+        assert all("10006" in str(failure) for failure in failures)
+        assert await h.broker.position(h.symbol) == 0
