@@ -107,7 +107,7 @@ class LiveLoop:
         day = self._hours.trading_day(now_ms)
         if self._day is None or day > self._day:
             self._trader.start_day(day)
-            self._day = day
+            self._day, self._earlier_decisions = day, self._trader.state.decisions
             last_day = self._hours.last_known_day()
             if last_day and last_day - now_ms // DAY_MS < _CALENDAR_WARNING_DAYS:
                 detail = f"The calendar ends on {day_date(last_day)}. Upgrade exchange-calendars."
@@ -127,8 +127,10 @@ class LiveLoop:
             book.bar_closed_wall_ms, self._venue_ms(), book.plan.interval_ms
         )
         book.bars_overdue = overdue
-        if overdue >= 1 and self._trader.state.decisions == self._earlier_decisions:
-            self._trader.state.due = False  # it is from before this start, and a newer bar is due
+        state = self._trader.state
+        if overdue >= 1 and state.decisions == self._earlier_decisions:
+            # What was wanted before this start or day gives way to the bar that is due.
+            state.due, state.rolled_position = False, None
         if overdue >= self._portfolio.risk.stale_bars:
             switches.latch(Switch.STALE_BARS, f"No bar has come for {overdue:.0f} intervals.")
         else:

@@ -4,7 +4,7 @@
 |---|---|---|
 | the intent is on disk, and no answer has come | pending | look it up; send nothing more |
 | the venue has it, or has not yet shown every fill | open | look it up; cancel at the deadline |
-| a switch latched, or the price aged, as it waited to go out | withdrawn | plan afresh |
+| it never went out: a latch, an old price, or the rate limit | withdrawn | plan afresh |
 | the venue said no | refused | a run of these stops ordering |
 | not found, once the request can no longer arrive | absent | plan afresh; it counts as refused |
 | it ended, and its fills add up | filled, cancelled | |
@@ -12,7 +12,6 @@
 
 import asyncio
 import re
-import sqlite3
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -35,7 +34,7 @@ OUR_ORDER_ID = re.compile(r"tl[0-9a-f]{16}")
 _IDS_PER_SECOND = 4096
 _FIRST_POLL_PAUSE_S = 0.05
 _PRICE_LIFE_MS = 10_000  # new risk is not sent at a quote older than this
-_PROTECTIVE = ("flatten", "stop")  # the reasons of orders that go out even when the disk is full
+_PROTECTIVE = ("flatten", "stop")  # the reasons of orders that go out even if the journal fails
 _log = structlog.get_logger()
 
 
@@ -115,14 +114,15 @@ class Execution:
         return self._page.clock() - quoted_ms <= 1000 * self._settings.mark_interval_s
 
     def within_rate(self) -> bool:
-        """Count one more order, unless it is one too many for this minute: then latch."""
+        """Say whether this minute has room for one more order. If it has not, latch."""
         recent, now_ms = self._recent_ms, self._page.clock()
+        if recent and now_ms < recent[-1]:  # the clock was set back
+            recent.clear()
         if len(recent) == recent.maxlen and now_ms - recent[0] < MINUTE_MS:
             reason = f"More than {len(recent)} orders were wanted within a minute."
             self._switches.latch(Switch.ORDER_RATE, reason)
             recent.clear()
             return False
-        recent.append(now_ms)
         return True
 
     async def send(self, order: Order, decision_ms: int, reason: str) -> OrderRecord:
@@ -131,8 +131,8 @@ class Execution:
         self._page.save_order(record)
         try:
             self._page.secure()
-        except Exception as error:
-            if reason not in _PROTECTIVE or not isinstance(error, sqlite3.Error):
+        except Exception:
+            if reason not in _PROTECTIVE:
                 self._finish(record, "absent")
                 raise
         try:
@@ -142,12 +142,15 @@ class Execution:
             _log.warning(
                 "order withdrawn", book=self._page.name, order=order.id, why=str(withdrawal)
             )
+            return record
         except OrderRefusedError as refusal:
             self._refuse(record, refusal)
         except VenueError as error:
             self.failed_requests += 1
             self._failures[order.id] = error
             self._page.event(EventKind.ORDER_UNKNOWN, order.id, f"No clear answer came: {error}")
+        if reason not in _PROTECTIVE:
+            self._recent_ms.append(order.time_ms)
         if order.id in self.working and order.stop_price is None:
             await self._follow(record)
         return record

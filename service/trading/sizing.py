@@ -81,7 +81,7 @@ class Sizer:
     def next_quantity(self, held: Decimal, wanted: Decimal, price: Decimal) -> Decimal:
         """Return the next order towards `wanted`, or 0 if the venue would take none so small.
 
-        A reversal closes first, so that the closing order can be reduce-only.
+        A reversal closes first, so that the closing order can be reduce-only. `price` is the bid.
         """
         if held * wanted < ZERO and (closing := self.next_quantity(held, ZERO, price)):
             return closing
@@ -91,9 +91,12 @@ class Sizer:
             size = instrument.max_quantity
         size = round_to(size, self.lot_step, ROUND_DOWN)
         # Derivatives venues let a position close whatever it is worth; spot leaves dust.
-        exempt = not wanted and not instrument.spot_asset
-        too_cheap = not exempt and size * price * instrument.multiplier < instrument.min_notional
-        if too_cheap or size < instrument.min_quantity:
+        if instrument.min_notional and (wanted or instrument.spot_asset):
+            if wanted < held:  # a venue values an order at its limit, which a sale's collar lowers
+                price = self.limit_price(-ONE, price) or price
+            if size * price * instrument.multiplier < instrument.min_notional:
+                return ZERO
+        if size < instrument.min_quantity:
             return ZERO
         return size if wanted > held else -size
 

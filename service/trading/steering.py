@@ -42,7 +42,7 @@ class Steering:
 
     async def close(self, held: Decimal, quote: Quote, quoted_ms: int, reason: str) -> bool:
         """Reduce to nothing, past every latch and rate limit. Say whether that worked."""
-        while quantity := self._sizer.next_quantity(held, ZERO, quote.mark):
+        while quantity := self._sizer.next_quantity(held, ZERO, quote.bid or quote.mark):
             if not await self._order(quantity, held, quote, quoted_ms, reason):
                 return False
             held += quantity
@@ -58,11 +58,12 @@ class Steering:
         finished = True
         while finished and wanted != (held := ledger.position):
             allowed = self._allowed(wanted, held, equity, quote, limits)
-            quantity, slippage = sizer.next_quantity(held, allowed, quote.mark), ledger.slippage
+            quantity = sizer.next_quantity(held, allowed, quote.bid or quote.mark)
             if not quantity and allowed != held:
                 limits.append("minimum-size")
             if not (quantity and self._execution.within_rate()):
                 break
+            slippage = ledger.slippage
             if not await self._order(quantity, held, quote, quoted_ms, reason):
                 limits.append("unfilled")
                 finished = False

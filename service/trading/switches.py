@@ -1,6 +1,5 @@
 """The kill switches of one book, or of the account: which are on, and what they allow."""
 
-import sqlite3
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -71,7 +70,7 @@ class Switches:
             self._refresh()
             self._page.event(EventKind.SWITCH_ON, switch.value, reason)
             if EFFECTS[switch] >= Effect.STOP_ORDERING:
-                with suppress(sqlite3.Error):
+                with suppress(Exception):
                     self._page.secure()
         elif switch in (Switch.OPERATOR, Switch.OPERATOR_HOLD):
             self.own[switch].time_ms = self._page.clock()  # it outranks a resume that is on its way

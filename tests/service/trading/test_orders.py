@@ -198,3 +198,11 @@ async def test_a_negative_target_on_spot_is_flat(rig):
     await rig.aim(0.5)
     await rig.aim(-1)
     assert (rig.held, rig.trader.state.decision.limits) == (0, "long-only")
+
+
+@scene("perpetual", terms={"min_notional": 1000}, book={"band": 0})
+async def test_a_sale_that_its_collar_takes_under_the_minimum_is_skipped(rig):
+    await rig.aim(-0.1001, then_s=60)
+    assert (rig.sent, rig.switches) == ([], set())
+    await rig.aim(-0.101)
+    assert rig.held == Decimal("-10.1")

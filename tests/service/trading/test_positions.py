@@ -167,3 +167,18 @@ async def test_a_slow_look_up_does_not_make_a_lagging_position_seem_to_have_last
     await rig.trader.reconciler.explain(ZERO, price)
     assert rig.trader.reconciler.in_doubt
     assert rig.latched() == []
+
+
+@scene("future", seconds_to_midnight=90)
+async def test_a_roll_that_a_restart_finds_half_done_does_not_reopen_an_outdated_position(rig):
+    await rig.aim(-1, then_s=35)
+    await rig.aim(1)  # the last bar before the break
+    rig.world.set_feed(rig.listing, "stalled")
+    await rig.until(lambda: rig.trader.ledger.symbol == "a-next")
+    rig.trader.page.secure()
+    rig.downtime_s = 20
+    rig.kill()
+    await sleep(35)
+    assert rig.held == 0
+    rig.world.set_feed(rig.listing, "flowing")
+    await rig.recovers()

@@ -5,6 +5,7 @@ from asyncio import sleep
 
 import pytest
 
+from service.events import EventKind
 from service.journal.rows import Decision, OrderRecord
 from tests.faults.world import MIDNIGHT_MS
 from tests.service.trading.scenes import scene
@@ -144,3 +145,45 @@ async def test_an_hour_of_faults_and_reconnects_leaves_no_task_or_record_behind(
     tasks_now, records_now = counts()
     assert len(rig.sent) > 50
     assert (tasks_now, records_now <= records) == (tasks, True)
+
+
+@scene("perpetual")
+async def test_a_clock_that_is_set_back_does_not_crowd_old_orders_into_one_minute(rig):
+    for bar in range(40):
+        await rig.aim(0.3 + bar % 2 * 0.3)
+    rig.set_clock(-3_600_000)
+    await rig.aim(1)
+    assert (len(rig.sent), rig.latched()) == (41, [])
+
+
+@scene("perpetual", execution={"mark_interval_s": 1})
+async def test_orders_that_never_went_out_do_not_count_towards_the_order_rate(rig):
+    rig.disk.fill()
+    await rig.aim(1, then_s=60)
+    rig.disk.free()
+    await rig.recovers()
+    assert rig.latched() == []
+
+
+@scene("spot", "perpetual", seconds_to_midnight=120)
+async def test_the_day_after_a_daily_loss_waits_for_the_bar_that_closed_at_midnight(rig):
+    await rig.aim(1)
+    rig.move(0.94)
+    await rig.until(lambda: rig.world.now_ms() > MIDNIGHT_MS - 10_000, within_s=120)
+    rig.world.set_feed(rig.listing, "stalled")
+    await rig.aim(0.2, then_s=6)
+    assert (rig.held, rig.switches) == (0, set())
+    rig.world.set_feed(rig.listing, "flowing")
+    await sleep(3)
+    assert (len(rig.sent), rig.exposure) == (3, pytest.approx(0.2, abs=0.01))
+
+
+@scene("perpetual")
+async def test_a_row_that_the_journal_cannot_store_does_not_stop_a_flatten(rig):
+    await rig.aim(1)
+    rig.trader.page.event(EventKind.NOTICE, "file", "a name that is not UTF-8: caf\udce9")
+    rig.move(0.9)
+    await sleep(10)
+    assert rig.held == 0
+    assert all("surrogates" in fault for fault in rig.judge.faults if "intent" not in fault)
+    rig.judge.faults.clear()
