@@ -26,7 +26,7 @@ faults: .venv/.installed
 	$(BIN)/python -m tests.faults
 
 # The peers get an environment of their own, since their pins clash with ours.
-bench: .venv/.installed .venv-peers/.installed
+bench: .venv/.installed-dev .venv-peers/.installed
 	PEER_PYTHON=$(CURDIR)/.venv-peers/bin/python $(BIN)/python -m tests.benchmarks
 
 # The two references that are made from the code.
