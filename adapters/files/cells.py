@@ -32,6 +32,10 @@ def is_stamp(cell: str) -> bool:
     return len(cell) < 80 and bool(read_date(split_stamp(cell)[0]))
 
 
+def is_written_date(cell: str) -> bool:
+    return plain_number(cell) is None and is_stamp(cell)
+
+
 def is_serial(cell: str) -> bool:
     return SERIAL_DAYS[0] < (plain_number(cell) or 0) < SERIAL_DAYS[1]
 

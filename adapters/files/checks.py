@@ -44,6 +44,11 @@ class Checks:
         found = rows.lazy().select(**{name: test.any() for name, test in _FAULTS.items()}).collect()
         for fault in (fault for fault in _FAULTS if found[fault].item()):
             bad = rows.filter(_FAULTS[fault])
+            if len(bad) == len(rows) > 2:
+                raise InputError(
+                    f"{self.place(bad)}: {fault}, here and in every other row. Write the prices "
+                    "as plain positive numbers, or name their columns with --columns close=NAME."
+                )
             if not self.options.bad_prices:
                 raise InputError(
                     f"{self.place(bad)}: {fault} ({counted(len(bad), 'row')} in all). "

@@ -12,9 +12,15 @@ ORDERS = ("dmy", "mdy", "ymd")
 YEARS = range(1800, 2200)
 # Splits a stamp before its time of day. It suits both Python's engine and polars'.
 DATE_AND_CLOCK = (
-    r"^(.*?)[\sT_,;-]*((?:[上下]午\s*)?\d{1,2}(?:[:：时時]\d{1,2}|-[AaPp][Mm]).*)$"
+    r"^(\d\d?\D?[A-Za-z]{3}\D?\d\d(?:\d\d)?):(\d\d:\d\d.*)$"
+    r"|^(.*?)[\sTD_,;-]*((?:[上下]午\s*)?\d{1,2}(?:[:：时時]\d{1,2}|-[AaPp][Mm]).*)$"
     r"|^(.{5,}\d)[\sT_-]+(\d{6}\D.*|\d{6}|\d{2}\.\d{2}\.\d{2})$"
     r"|^(\d{8}|\d{4}\D\d\d\D\d\d)[\sT_-]+(\d{4})$"
+)
+# A time of day ahead of the year, as in "Tue Jan 3 09:30:00 EST 2023" and "09:30 2023-01-03".
+EARLY_CLOCK = (
+    r"^((?:[A-Za-z]\D*\d\d? )?)(\d\d?:\d\d(?::[\d.]+)?(?: [A-Za-z]+| [+-]\d{4})?),? "
+    r"(\d{4}|\d+[./-]\d+[./-]\d+)$"
 )
 
 _MONTH_NAMES = (
@@ -36,7 +42,7 @@ _CLOCK = re.compile(
     r"(?P<half>[上下]午)?\s*(?P<hour>\d{1,2}?)"
     r"(?:[:.时時]?(?P<minute>\d\d)(?:[:.分]?(?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?[分秒]?"
     r"|(?=-[ap]m))(?![\d:.])(?:[\s-]*(?P<meridiem>[ap])\.?m\b\.?| uhr)?"
-    r"\s*(?P<zone>[a-z+(-].*)?",
+    r"\s*(?P<zone>[a-z+(-].*)?(?:,[一二三四五六日])?",
     re.IGNORECASE,
 )
 _OFFSET = re.compile(r"(?:utc|gmt)?\s*([+-])([01]?\d):?([0-5]\d)?(?:\s*[\[(a-z].*)?", re.IGNORECASE)
@@ -52,7 +58,7 @@ class Clock(NamedTuple):
 
 
 def split_stamp(text: str) -> tuple[str, str]:
-    match = re.match(DATE_AND_CLOCK, text)
+    match = re.match(DATE_AND_CLOCK, re.sub(EARLY_CLOCK, r"\1\3 \2", text))
     if match is None:
         return text, ""
     day, clock = (group for group in match.groups() if group is not None)

@@ -8,6 +8,7 @@ from adapters.errors import InputError
 from adapters.files.cells import Row, holds_value, is_data, is_stamp
 from adapters.files.names import Meaning, meaning
 from adapters.files.tables import Table
+from adapters.wording import quoted
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,20 @@ class Column:
 class Layout:
     first_line: int
     columns: list[Column]
+
+
+Roles = dict[str, Column]
+
+
+def labels(columns: list[Column]) -> str:
+    return ", ".join(quoted(column.label) for column in columns[:20])
+
+
+def with_role(columns: list[Column], *roles: str) -> list[Column]:
+    """Return the columns that have one of those roles by name, best first."""
+    found = [(each.meaning, each) for each in columns if each.meaning]
+    ranked = [(roles.index(m.role), m.grade, m.rank, c) for m, c in found if m and m.role in roles]
+    return [entry[-1] for entry in sorted(ranked, key=lambda entry: entry[:-1])]
 
 
 def find_layout(table: Table) -> Layout:

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 EXACT, AFFIXED, FALLBACK = range(3)
 _AFFIXABLE = ("open", "high", "low", "close", "volume", "time")
-_ASIDES = re.compile(r"[(\[].*?[)\]]|^\d+[a-z]?\. |^(当?日|指数)(?=[开收最])")  # units, numbering
+_BRACKETS = r"[(\[].*?[)\]]"
+_ASIDES = re.compile(_BRACKETS + r"|^\d+[a-z]?\. |^(当?日|指数)(?=[开收最])")  # units, numbering
 
 
 class Meaning(NamedTuple):
     role: str
     grade: int  # how surely the name gives the role; lower is surer
     rank: int  # the name's place in its list
-    affix: tuple[str, ...] = ()  # the other words of a name such as "AAPL.Close"
+    affix: tuple[str, ...] = ()  # the other words of a name such as "AAPL.Close" or "Close (USD)"
 
 
 def words(name: str) -> list[str]:
@@ -35,6 +36,19 @@ _MEANINGS = {
     for rank, name in enumerate(names)
 }
 _IDLE, _OTHER = set(_NAMES["words"]["idle"]), set(_NAMES["words"]["other"])
+_PARTS = {name: part for part, names in _NAMES["parts"].items() for name in names}
+
+
+def stamp_part(name: str) -> str | None:
+    """Return "year", "month", "day", "hour", "minute" or "second", if it is named so."""
+    return _PARTS.get("".join(words(name)))
+
+
+def zone_in(name: str) -> str | None:
+    """Return the zone that a name such as "Time (ET)" states."""
+    spaced = f" {' '.join(words(name.replace('时间', ' ')))} "
+    zones = _NAMES["zones"].items()
+    return next((zone for zone, names in zones if any(f" {n} " in spaced for n in names)), None)
 
 
 def names_another_figure(name: str) -> bool:
@@ -47,7 +61,8 @@ def names_another_figure(name: str) -> bool:
 def meaning(name: str) -> Meaning | None:
     if exact := _MEANINGS.get("".join(words(name))):
         return exact
-    bare = words(_ASIDES.sub(" ", unicodedata.normalize("NFKC", name)))
+    name = unicodedata.normalize("NFKC", name)
+    bare = words(_ASIDES.sub(" ", name))
     latin = [word for word in bare if word.isascii()]
     spellings = [bare, [word for word in bare if word not in _IDLE]]
     if latin and len(latin) < len(bare):  # two languages in one cell
@@ -55,7 +70,10 @@ def meaning(name: str) -> Meaning | None:
     found = next(filter(None, (_MEANINGS.get("".join(each)) for each in spellings)), None)
     if found and found.role in ("time", "end", "symbol"):
         return found
-    return None if names_another_figure(name) else found or _affixed(words(name))
+    if names_another_figure(name):
+        return None
+    unit = words(" ".join(re.findall(_BRACKETS, name)))
+    return found._replace(affix=tuple(unit)) if found else _affixed(words(name))
 
 
 def _affixed(parts: list[str]) -> Meaning | None:

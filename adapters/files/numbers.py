@@ -15,7 +15,8 @@ _MISSING = r"^(|-+|[.—–?/]|n\.?/?a\.?|nan|nat|null|none|nil|<na>|\\n|#.*|k\.
 _SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "万": 1e4, "萬": 1e4, "亿": 1e8, "億": 1e8, "%": 0.01}
 _SCALES |= {"tsd": 1e3, "mio": 1e6, "mrd": 1e9}
 _SCALE = rf"\s*({'|'.join(_SCALES)})\.?$"
-_DRESSING = r"""^[\s='"]*((hk|us)?[$€£¥]\s*)?|(\s*([$€£元]|eur|usd|hkd|cny))?[\s"]*$"""
+_UNIT = r"((hk|us)?[$€£¥₹]|元|点|usdt?|eur|hkd|cny|chf|gbp|jpy|pkt\.?|punkte|pts\.?)"
+_DRESSING = rf"""^[\s='"]*({_UNIT}\s*)?|(\s*{_UNIT})?[\s"]*$"""
 _DOUBTFUL = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _EVIDENCE_ROWS = 20_000
 

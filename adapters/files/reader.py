@@ -10,10 +10,11 @@ from adapters.bars import Bars
 from adapters.errors import InputError
 from adapters.files import timing
 from adapters.files.checks import Checks
-from adapters.files.columns import PRICES, Roles, is_called
+from adapters.files.columns import PRICES, is_called
 from adapters.files.findings import Findings
 from adapters.files.instruments import by_instrument, symbol_of_file
 from adapters.files.labels import Labeller, dates_in, like_rows
+from adapters.files.layout import Roles
 from adapters.files.options import ReadOptions
 from adapters.files.repairs import repaired
 from adapters.files.resample import resample

@@ -8,15 +8,16 @@ import polars as pl
 
 from adapters.errors import InputError
 from adapters.files.cells import plain_number
-from adapters.files.columns import PRICES, Roles, assign_roles
+from adapters.files.columns import PRICES, assign_roles
 from adapters.files.dates import offset_in
 from adapters.files.findings import Findings
-from adapters.files.layout import Layout, find_layout
-from adapters.files.names import meaning
+from adapters.files.layout import Layout, Roles, find_layout
+from adapters.files.names import meaning, zone_in
 from adapters.files.numbers import MARKS, decimal_mark, proven_mark, read_numbers, tidy
 from adapters.files.options import ReadOptions
 from adapters.files.stamps import StampReader
 from adapters.files.tables import Table
+from adapters.files.zones import to_utc
 from adapters.wording import quoted
 
 NUMBERS = (*PRICES, "volume", "funding")
@@ -46,11 +47,10 @@ class _Reading:
     findings: Findings
 
     def rows(self) -> pl.DataFrame:
-        clock = self._cells("clock") if "clock" in self.roles else None
-        rows = StampReader(self.options, self._place).read(self._cells("time"), clock)
+        rows = StampReader(self.options, self._place).read(self._dates, self._clocks)
         rows = rows.with_columns(self._body["line"], symbol=self._symbols(), **self._numbers())
-        if not self.options.zone and (offset_ms := offset_in(self.roles["time"].label)) is not None:
-            rows = rows.with_columns(pl.col("offset").fill_null(offset_ms))
+        if not self.options.zone and (offset_ms := self._named_offset(rows["wall"])) is not None:
+            rows = rows.with_columns(pl.col("offset").fill_null(offset_ms).cast(pl.Int32))
         self._check_widths(rows)
         return self._with_stamps(rows) if rows["wall"].has_nulls() else rows
 
@@ -78,6 +78,28 @@ class _Reading:
 
     def _cells(self, role: str) -> pl.Series:
         return self._body[str(self.roles[role].position)]
+
+    @cached_property
+    def _dates(self) -> pl.Series:
+        if "year" not in self.roles:
+            return self._cells("time")
+        return self._joined(("year", "month", "time"), "-")
+
+    @cached_property
+    def _clocks(self) -> pl.Series | None:
+        if "minute" in self.roles:
+            return self._joined(("clock", "minute", "second"), ":")
+        return self._cells("clock") if "clock" in self.roles else None
+
+    def _joined(self, roles: tuple[str, ...], mark: str) -> pl.Series:
+        cells = (self._cells(role).cast(pl.String) for role in roles if role in self.roles)
+        padded = (each.str.strip_chars().str.strip_suffix(".0").str.zfill(2) for each in cells)
+        return pl.select(pl.concat_str(padded, separator=mark)).to_series()
+
+    def _named_offset(self, wall: pl.Series) -> pl.Series | int | None:
+        """Return the offset that a name such as "Time (UTC+8)" or "Time (ET)" states."""
+        name = " ".join(self.roles[role].label for role in ("time", "clock") if role in self.roles)
+        return wall - to_utc(wall, zone) if (zone := zone_in(name)) else offset_in(name)
 
     def _place(self, row: int) -> str:
         return self.table.place(self._body["line"][row])
@@ -125,25 +147,32 @@ class _Reading:
         """Drop titles, repeated headers and footers, but no row of prices unless told to."""
         stampless = rows["wall"].is_null()
         self._check_repeated_headers(stampless)
-        text = self._cells("time").cast(pl.String).fill_null("").str.strip_chars()
+        text = self._dates.cast(pl.String).fill_null("").str.strip_chars()
         inside = (~stampless).cum_max() & (~stampless).cum_max(reverse=True)
         priced = stampless & rows["close"].is_finite().fill_null(False)
         suspect = inside | text.str.contains(r"\d.*\d.*\d.*\d") | stampless.all()
         lost = priced & suspect & ~text.str.contains(_TOTALS)
-        if lost.any() and not self.options.bad_prices:
-            row = lost.arg_true()[0]
-            stamp = " ".join(
-                str(self._cells(r)[row] or "") for r in ("time", "clock") if r in self.roles
-            )
-            raise InputError(
-                f"{self._place(row)}: {quoted(stamp)} cannot be read as a date or time like those "
-                "of the other rows. Correct it, or drop such rows with --bad-prices drop."
-            )
+        if lost.any() and (stampless.all() or not self.options.bad_prices):
+            raise self._unreadable(lost.arg_true()[0], like_the_rest=stampless.all())
         blank = stampless & ~priced & (text == "")
         self.findings.drop("unreadable stamp", lost.sum())
         self.findings.drop("empty", blank.sum())
         self.findings.drop("title, header or footer", (stampless & ~lost & ~blank).sum())
         return rows.filter(~stampless)
+
+    def _unreadable(self, row: int, *, like_the_rest: bool) -> InputError:
+        cells = (each[row] for each in (self._dates, self._clocks) if each is not None)
+        stamp = quoted(" ".join(str(cell or "") for cell in cells))
+        fault = f"{self._place(row)}: {stamp} cannot be read as a date or time"
+        if like_the_rest:
+            return InputError(
+                f"{fault}, and nor can any other. Write the stamps like 2024-01-31 or "
+                "2024-01-31 09:15, or name their columns with --columns time=NAME,clock=NAME."
+            )
+        return InputError(
+            f"{fault} like those of the other rows. "
+            "Correct it, or drop such rows with --bad-prices drop."
+        )
 
     def _check_repeated_headers(self, stampless: pl.Series) -> None:
         for role in (role for role in PRICES if role in self.roles):

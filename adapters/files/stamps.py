@@ -13,9 +13,10 @@ import polars as pl
 
 from adapters.errors import InputError
 from adapters.files.cells import MIN_EPOCH, SERIAL_DAYS
-from adapters.files.dates import DATE_AND_CLOCK, ORDERS, Clock, read_clock, read_date
+from adapters.files.dates import DATE_AND_CLOCK, EARLY_CLOCK, ORDERS, Clock, read_clock, read_date
 from adapters.files.numbers import on_all_cores
 from adapters.files.options import ReadOptions
+from adapters.files.text import HEAD_ROWS
 from adapters.files.zones import is_zone, to_utc, to_wall
 from adapters.hours import DAY_MS, MINUTE_MS
 from adapters.wording import quoted
@@ -78,11 +79,21 @@ class StampReader:
                 f"{quoted(text[rounded[0]])}. Use the original file, or save them as plain numbers."
             )
 
+    def _check_serials(self, days: pl.Series) -> None:
+        """R counts days from 1970. As serials, they give a market that opens on Sundays."""
+        sundays = ((days < _SERIAL_OF_1970) & (days % 7 == 1)).arg_true()
+        if len(sundays) * 10 > len(days):
+            raise InputError(
+                f"{self.place(sundays[0])}: as a spreadsheet's date, {days[sundays[0]]} is a "
+                "Sunday before 1970, so these count from another day. Save them like 2024-01-31."
+            )
+
     def _from_numbers(self, numbers: pl.Series) -> pl.DataFrame:
         whole = numbers.cast(pl.Int64, strict=False)
         typical = median_low(whole.drop_nulls().head(1001).abs().to_list() or [0])
         digits = str(typical)
         if SERIAL_DAYS[0] < typical < SERIAL_DAYS[1] and self.options.date_order is None:
+            self._check_serials(whole)
             days = numbers.cast(pl.Float64).set(
                 (~whole.is_between(*SERIAL_DAYS)).fill_null(True), None
             )
@@ -97,8 +108,10 @@ class StampReader:
         return _from_epochs(numbers, typical)
 
     def _from_text(self, text: pl.Series) -> pl.DataFrame:
+        if text.head(HEAD_ROWS).str.contains(EARLY_CLOCK).any():
+            text = on_all_cores(text, pl.first().str.replace(EARLY_CLOCK, "${1}${3} ${2}"))
         # Dates and times of day repeat, so each distinct spelling is read once.
-        parts = pl.first().str.replace(DATE_AND_CLOCK, "${1}${3}${5}\n${2}${4}${6}")
+        parts = pl.first().str.replace(DATE_AND_CLOCK, "${1}${3}${5}${7}\n${2}${4}${6}${8}")
         dates, clocks = on_all_cores(text, parts.str.splitn("\n", 2)).struct.unnest()
         return self._at(self._days(dates), clocks, blank_is_midnight=True)
 

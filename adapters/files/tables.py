@@ -64,6 +64,7 @@ class Table:
             schema={str(i): wanted.get(i, pl.String) for i in range(width + 1)},
             truncate_ragged_lines=True,
             missing_columns="insert",
+            extra_columns="ignore",
         )
         overflows = pl.col(str(width)).str.strip_chars() != ""
         cells = frame.select(*map(str, sorted(wanted)), overflows=overflows)

@@ -17,6 +17,9 @@ from adapters.files.sources import Source
 HEAD_ROWS = 200
 _HEAD_BYTES = 2**20
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "gb18030", "big5", "cp1252"]
+_MARKUP = rb"(?i)\s*(\{|\[\s*[\[{]|<(\?xml|!doctype|html|table))"
+# A spreadsheet that expects another separator saves each line as one quoted cell.
+_QUOTED_LINES = rb'("([^"\n]|"")*"\r?\n){5}'
 
 
 def as_delimited(source: Source) -> tuple[Source, str]:
@@ -24,6 +27,11 @@ def as_delimited(source: Source) -> tuple[Source, str]:
     source = _as_utf8(source)
     if source.data.find(b"\r") >= 0 and re.search(rb"\r(?!\n)", source.data):
         source = Source(source.name, re.sub(rb"\r{1,2}\n|\r", b"\n", source.data))
+    if re.match(_MARKUP, source.data):
+        raise InputError(f"{source.name} is JSON, XML or a web page. Export it again as CSV.")
+    if re.match(_QUOTED_LINES, source.data):
+        unquoted = re.sub(rb'(?m)^"|"\r?$', b"", source.data)
+        source = Source(source.name, unquoted.replace(b'""', b'"'))
     separator = _separator(source.data[:_HEAD_BYTES])
     if separator != " ":
         return source, separator

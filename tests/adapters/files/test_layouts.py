@@ -63,6 +63,13 @@ DAILY = [
     ("| Date | Open | High | Low | Close |\n|---|---|---|---|---|", "| {t:%F} | {o} | {h} | {l} | {c} |"),
     ("Date,Closing Price (USD),24h Open (USD),24h High (USD),24h Low (USD)", "{t:%F},{c},{o},{h},{l}"),
     ("Date,Open Price,High Price,Low Price,Last Price", "{t:%F}," + OHLC),
+    ("Year,Month,Day,Open,High,Low,Close", "{t:%Y,%-m,%-d}," + OHLC),
+    ("day,month,year,open,high,low,close", "{t:%d,%b,%Y}," + OHLC),
+    ("年,月,日,开盘,最高,最低,收盘", "{t:%Y.0,%-m.0,%-d.0}," + OHLC),
+    ("Date,Open,Max,Min,Close,year,month,day,minute", "{t:%F}," + OHLC + ",{t:%Y,%m,%d},0"),
+    ("Date,TRDPRC_1,OPEN_PRC,HIGH_1,LOW_1,BID", "{t:%F},{c},{o},{h},{l},{x}"),
+    ("Datum;Erster;Hoch;Tief;Schluss", "{t:%d.%m.%Y};{de[o]} Pkt.;{de[h]} CHF;CHF {de[l]};{de[c]} Pkt."),
+    ('"Date,Open,High,Low,Close"', '"{t:%F},{o},{h},{l},""{c:,}"""'),
     ("0,1,2,3,4,5", "{s}000," + OHLC + ",{v}"),
     (",0,1,2,3,4,5", "{i},{s}000," + OHLC + ",{v}"),
     ("", "AAPL,{t:%Y%m%d}," + OHLC + ",{v}"),
@@ -96,6 +103,17 @@ INTRADAY = [
     ("Timestamp,Open,High,Low,Close,Volume_(BTC),Weighted_Price", "{s}.0," + OHLC + ",{v},{x}"),
     ("startTime,openPrice,highPrice,lowPrice,closePrice", "{s}000," + OHLC),
     ("time,mid.o,mid.h,mid.l,mid.c", "{t:%FT%T}.000000000Z," + OHLC),
+    ("year,month,day,hour,min,sec,open,high,low,close", "{t:%Y,%-m,%-d,%-H,%-M},0," + OHLC),
+    ("date,hour,minute,open,high,low,close", "{t:%F,%-H,%-M}," + OHLC),
+    ("date,minute,open,high,low,close", "{t:%F,%H%M}," + OHLC),
+    ("date,open,high,low,close", "{t:%a %b %e %T %Y}," + OHLC),
+    ("date,open,high,low,close", "{t:%a %b %d %T UTC %Y}," + OHLC),
+    ("date,open,high,low,close", "{t:%H:%M %d.%m.%Y}," + OHLC),
+    ("date,open,high,low,close", "{t:%d%b%Y:%T}," + OHLC),
+    ("date,open,high,low,close", "{t:%d%b%y:%T}," + OHLC),
+    ("date,open,high,low,close", "{t:%Y.%m.%dD%T}.000000000," + OHLC),
+    ("时间\t开盘\t最高\t最低\t收盘", "{t:%F %H:%M},一\t" + TABS),
+    ("#RIC,Date[G],Time[G],Open,High,Low,Last,Close Bid", "HSIc1,{t:%d-%b-%Y,%T}.000," + OHLC + ",{x}"),
     ("", "{t:%Y%m%d %H%M%S};{o};{h};{l};{c};{v}"),
     ("", "{t:%m/%d/%Y},{t:%H:%M}," + OHLC + ",{v}"),
     ("", "EURUSD,{t:%Y%m%d},{t:%H%M%S}," + OHLC + ",{v}"),
@@ -148,6 +166,7 @@ def test_unnamed_columns_with_the_close_first_are_not_guessed(read, refusal):
     [
         "Price,Close,Close,Open,Open\nTicker,AAA,BBB,AAA,BBB\nDate,,,,",
         "Date,AAA.Close,BBB.Close,AAA.Open,BBB.Open",
+        "Date,close (AAA),close (BBB),open (AAA),open (BBB)",
         ",AAA,BBB,AAA,BBB\nDate,close,close,open,open",
     ],
 )
@@ -157,6 +176,26 @@ def test_instruments_side_by_side_need_choosing(read, refusal, header):
     assert "--select" in refusal(text, select="CCC")
     bars = read(text, select="bbb").bars
     assert (bars.open[0], bars.close[0]) == (PRICES[0][0], PRICES[0][3])
+
+
+def test_a_chart_study_with_bars_of_its_own_needs_choosing(refusal):
+    assert "several closes" in refusal(table("Date,Open,Last,Open,Close", "{t:%F},{o},{c},{l},{x}"))
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "cause"),
+    [
+        ("Date,Close", "{t:%Y}-0{i},{c}", "nor can any other"),
+        ("Date,Close", "{t:%F},{c} bushels", "in every other row"),
+        ("Date,Close", "{t:%F},{o},{h},{l},{c}", "more than the table's 2 columns"),
+        ("[", "[{s}000," + OHLC + "],", "JSON"),
+        ("<html><table>", "<tr><td>{t:%F}</td><td>{c}</td></tr>", "web page"),
+    ],
+)
+def test_a_fault_in_every_row_is_not_answered_with_dropping_them(refusal, header, row, cause):
+    message = refusal(table(header, row))
+    assert cause in message
+    assert "--bad-prices" not in message
 
 
 def test_titles_repeated_headers_and_footers_are_dropped_and_counted(read):

@@ -64,6 +64,26 @@ def test_spreadsheet_serials_are_dates(read):
     ]
 
 
+def test_days_since_1970_are_not_taken_for_serials(read, refusal):
+    weekdays = [day for day in range(28) if day % 7 < 5]
+    assert "Sunday before 1970" in refusal(closes_at(*(19_359 + day for day in weekdays)))
+    assert labels_of(read(closes_at(*(19_364 + day for day in weekdays))))[0] == "1953-01-05"
+
+
+@pytest.mark.parametrize(
+    ("name", "winter", "summer"),
+    [
+        ("Time (ET)", "14:30", "13:30"),
+        ("Time (EET)", "07:30", "06:30"),
+        ("时间(北京)", "01:30", "01:30"),
+    ],
+)
+def test_a_zone_in_the_columns_name_follows_summer_time(read, name, winter, summer):
+    stamps = (f"2024-{month}-15 09:3{minute}" for month in ("01", "07") for minute in range(3))
+    times = utc_of(read(closes_at(*stamps, header=f"{name},close")))
+    assert times[::3] == [f"2024-01-15 {winter}", f"2024-07-15 {summer}"]
+
+
 def test_six_digit_dates_are_not_taken_for_serials(read, refusal):
     assert "--date-order" in refusal(closes_at("050104", "050105"))
     assert labels_of(read(closes_at("050104", "050105"), date_order="ymd"))[0] == "2005-01-04"
