@@ -15,6 +15,7 @@ from service.errors import UserError
 from service.journal.reading import read_facts, read_terms
 from service.journal.terms import BookTerms
 from strategies.evaluation.performance import Curve, divided, last_of_each
+from strategies.evaluation.spread import half_step_bps
 from strategies.policy import Floats, Integers
 
 _DECISIONS = """
@@ -63,6 +64,7 @@ class Track:
     fills: NDArray[np.void]  # by time: time_ms, size and value (unsigned), fee, slippage
     orders: int  # that filled, wholly or in part
     funding: float  # received
+    half_step_bps: float  # the least that a fill costs, by the step that the prices move in
 
     def exposure(self) -> Floats:
         """Return the position's value as a fraction of equity; 0 once the equity is gone."""
@@ -143,7 +145,8 @@ def _read_book(
     price = close * _roll_factors(connection, book, time_ms)
     fills["value"] *= multiplier
     curves = Curve(capital, equity, day), Curve.holding(capital, price, day)
-    track = Track(time_ms, *curves, position * close * multiplier, fills, orders, funding)
+    held_value = position * close * multiplier
+    track = Track(time_ms, *curves, held_value, fills, orders, funding, half_step_bps(close))
     return BookRecord(terms, track, close, target, position, _models(connection, book, time_ms))
 
 
@@ -200,4 +203,5 @@ def _total(books: Sequence[BookRecord]) -> Track:
         _by_time(np.concatenate([track.fills for track in tracks])),
         sum(track.orders for track in tracks),
         sum(track.funding for track in tracks),
+        min(track.half_step_bps for track in tracks),
     )

@@ -70,6 +70,7 @@ def _summarise(
         **asdict(curve.performance()),
         **trading_figures(track),
         **_halts(events, clock, name_books=len(books) > 1),
+        "ruined": _ruin(track, clock),
         "first_time": span.first(),
         "last_time": span.last(),
         "days": len(curve.days),
@@ -98,9 +99,16 @@ def trading_figures(track: Track) -> Summary:
         "funding": track.funding,
         "break_even_bps": before_costs / traded * 1e4 if traded and before_costs > 0 else None,
         "paid_bps": (fees + slippage) / traded * 1e4 if traded else None,
+        "half_step_bps": track.half_step_bps,
         "turnover": traded / equity_years * curve.days_a_year if equity_years > 0 else None,
         "mean_exposure": float(np.abs(track.exposure()).mean()) if len(curve.equity) else 0.0,
     }
+
+
+def _ruin(track: Track, clock: BookTerms) -> str | None:
+    """Return when the equity was first gone."""
+    times_ms = track.time_ms[track.curve.equity <= 0][:1]
+    return next(iter(stamps(times_ms, clock.zone, clock.interval_ms)), None)
 
 
 def _halts(events: Sequence[RecordedEvent], clock: BookTerms, *, name_books: bool) -> Summary:

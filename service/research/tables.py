@@ -82,7 +82,7 @@ def years(summary: Summary) -> Table:
             str(year["days"]),
             percent(year["return"]),
             percent(year["buy_and_hold"]),
-            ratio(year["sharpe"]),
+            ratio(year["sharpe"] if year["days"] * 4 >= summary["days_a_year"] else None),
             percent(year["max_drawdown"]),
         ]
         for year in summary["years"]

@@ -10,6 +10,7 @@ from strategies.evaluation.significance import FEWEST_DAYS, LEVEL, Evidence, Fin
 
 Summary = dict[str, Any]
 
+_SLIGHT_BPS = 1
 _HEADLINES = {
     Finding.EDGE: "Evidence of an edge: the gain is beyond luck, and ahead of buy and hold.",
     Finding.NOT_ABOVE_MARKET: "No edge shown: the gain is beyond luck, yet not beyond the market.",
@@ -28,20 +29,25 @@ class Verdict:
 
 
 def reach_verdict(summary: Summary, evidence: Evidence | None) -> Verdict:
-    costs = explain_break_even(summary["break_even_bps"], summary["paid_bps"])
-    reasons = [_outcome(summary), *explain_evidence(evidence), costs, *_seeds(summary)]
+    reasons = [_outcome(summary), *explain_evidence(evidence), *explain_costs(summary)]
+    reasons += _seeds(summary)
     if summary["in_sample"]:
         headline = "No verdict: the model has seen these bars, so the result proves nothing."
         return Verdict(False, "in-sample", headline, reasons)
-    return verdict_on(evidence, summary["total_return"], reasons)
+    if summary["ruined"]:
+        headline = f"No edge: it had lost all its capital by {summary['ruined'][:10]}."
+        return Verdict(False, Finding.LOSING.value, headline, reasons)
+    return verdict_on(evidence, summary, reasons)
 
 
-def verdict_on(evidence: Evidence | None, total_return: float, reasons: list[str]) -> Verdict:
+def verdict_on(evidence: Evidence | None, figures: Summary, reasons: list[str]) -> Verdict:
     finding = evidence.finding if evidence else Finding.TOO_SHORT
     headline = _HEADLINES[finding]
     # Daily returns can average above zero while their swings compound to a loss.
-    if total_return < 0 and finding not in (Finding.LOSING, Finding.TOO_SHORT):
+    if figures["total_return"] < 0 and finding not in (Finding.LOSING, Finding.TOO_SHORT):
         finding, headline = Finding.NO_EVIDENCE, "No evidence of an edge: it lost money."
+    elif finding is Finding.EDGE and (figures["break_even_bps"] or 0) < figures["half_step_bps"]:
+        finding, headline = Finding.NO_EVIDENCE, "No evidence of an edge: the spread would take it."
     return Verdict(finding is Finding.EDGE, finding.value, headline, reasons)
 
 
@@ -66,7 +72,18 @@ def _gap(lead: float) -> str:
     return f"{ratio(abs(lead))} {'below' if lead < 0 else 'above'}"
 
 
-def explain_break_even(break_even_bps: float | None, paid_bps: float | None) -> str:
+def explain_costs(figures: Summary) -> list[str]:
+    paid_bps, least_bps = figures["paid_bps"], figures["half_step_bps"]
+    lines = [_break_even(figures["break_even_bps"], paid_bps)]
+    if paid_bps is not None and least_bps > max(2 * paid_bps, _SLIGHT_BPS):
+        lines.append(
+            f"Half a step of these prices is {ratio(least_bps)} bp, so crossing the spread costs "
+            "more than it paid. Set --cost-bps to that or more."
+        )
+    return lines
+
+
+def _break_even(break_even_bps: float | None, paid_bps: float | None) -> str:
     if paid_bps is None:
         return "It made no trade."
     paid = f"it paid {ratio(paid_bps)} bp"

@@ -20,7 +20,7 @@ Figures = dict[str, Any]
 def condense(track: Track) -> dict[str, Any]:
     """Reduce a replay to the little that `Outcome.of` needs."""
     curve, trading = track.curve, trading_figures(track)
-    kept = ("costs", "break_even_bps", "paid_bps", "turnover", "mean_exposure")
+    kept = ("costs", "break_even_bps", "paid_bps", "half_step_bps", "turnover", "mean_exposure")
     return {
         "capital": curve.capital,
         "fixed_capital": curve.fixed_capital,

@@ -14,7 +14,7 @@ from service.research.experiments.comparing import Claim, claims_table, figure_c
 from service.research.experiments.outcomes import Variant
 from service.research.formats import percent, ratio
 from service.research.tables import Table
-from service.research.verdict import Verdict, explain_break_even, explain_evidence, verdict_on
+from service.research.verdict import Verdict, explain_costs, explain_evidence, verdict_on
 from strategies.evaluation.performance import calendar_periods
 from strategies.evaluation.significance import weigh_evidence
 
@@ -59,10 +59,10 @@ class Study:
             f"{percent(figures['mean_exposure'], 0)} and a turnover of "
             f"{figures['turnover']:,.0f} times its capital a year.",
             *explain_evidence(evidence),
-            explain_break_even(figures["break_even_bps"], figures["paid_bps"]),
+            *explain_costs(figures),
             self.fills,
         ]
-        return verdict_on(evidence, figures["total_return"], reasons)
+        return verdict_on(evidence, figures, reasons)
 
     def claims_table(self) -> Table:
         return claims_table(self.claims)

@@ -17,7 +17,7 @@ from service.research.sweeps.search import Trial, ranked
 from service.research.sweeps.usage import book_toml, replay_command
 from service.research.tables import Table
 from service.research.terminal import print_heading, print_lines, print_tables, print_verdict
-from service.research.verdict import Verdict, explain_break_even, explain_evidence, verdict_on
+from service.research.verdict import Verdict, explain_costs, explain_evidence, verdict_on
 from strategies.evaluation.significance import Evidence, deflated_sharpe, weigh_evidence
 
 _FIGURES = ("total_return", "sharpe", "max_drawdown", "turnover")
@@ -64,9 +64,9 @@ class Result:
             self._against_defaults(),
             *[f"The rest is of the middle one of {seeds} seeds."] * (seeds > 1),
             *explain_evidence(self.evidence),
-            explain_break_even(figures["break_even_bps"], figures["paid_bps"]),
+            *explain_costs(figures),
         ]
-        return verdict_on(self.evidence, figures["total_return"], reasons)
+        return verdict_on(self.evidence, figures, reasons)
 
     def notices(self) -> list[str]:
         notices = []

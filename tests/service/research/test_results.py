@@ -10,6 +10,7 @@ from adapters.hours import DAY_MS
 from service.journal.database import create_or_open
 from service.research.charts import thin
 from service.research.results import write_results
+from service.research.tables import years
 from service.research.terminal import print_summary
 from tests.service.research.journals import START_MS, HandJournal
 
@@ -89,6 +90,14 @@ def test_the_table_does_not_scale_a_few_days_up_to_a_year(journal, capsys):
     assert re.search(r"Sharpe ratio +n/a +n/a", capsys.readouterr().out)
 
 
+def test_a_year_of_a_few_days_shows_no_sharpe_ratio(journal):
+    journal.book(np.full(369, 100), 1000 + np.arange(369) + np.resize([0, 0.5], 369))
+
+    whole, begun = years(write_results(journal.folder)).rows
+
+    assert (whole[4] != "n/a", begun[4]) == (True, "n/a")
+
+
 def test_a_roll_gap_is_no_profit_for_buy_and_hold(journal):
     journal.book([100, 100, 125, 137.5], 1000, roll_ratio=[1, 1, 0.8, 1])
 
@@ -108,6 +117,7 @@ def test_empty_flat_and_ruined_accounts_get_a_result(journal, capsys, equity):
     assert summary["verdict"]["headline"] in capsys.readouterr().out
     assert not summary["verdict"]["edge"]
     assert len(decisions(journal)) == len(equity)
+    assert ("lost all its capital by 2020-01-0" in page(journal)) == (min(equity, default=1) <= 0)
     if set(equity) <= {1000}:
         assert (summary["sharpe"], summary["sortino"]) == (0, 0)
 

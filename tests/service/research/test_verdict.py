@@ -55,6 +55,29 @@ def test_a_learner_that_finds_a_planted_signal_is_called_an_edge(tmp_path):
     assert json.loads(tillerd("report", tmp_path / "run", "--json")) == summary
 
 
+def test_only_a_coarse_price_step_is_set_against_the_costs_paid():
+    ticks = 50 + np.resize([0] * 25 + [1] * 25, 1500)
+    steady = momentum_on(np.round(closes(0, 1500, persistence=0.8), 2))
+    coarse = momentum_on(ticks / 100)
+
+    assert steady["verdict"]["edge"]
+    assert "Half a step" not in str(steady["verdict"])
+    assert coarse["half_step_bps"] == pytest.approx(99, abs=0.1)
+    assert "Half a step of these prices is 99" in str(coarse["verdict"])
+
+
+def test_a_gain_that_the_spread_would_take_is_no_edge(tmp_path):
+    close = (50 + np.random.default_rng(0).integers(0, 2, 400)) / 100
+    journal = HandJournal(tmp_path)
+    journal.book(close, 1000 * np.cumprod(1.002 + np.resize([0.001, -0.001], 400)))
+    journal.fill("all", "1", 1_000_000, 0.5, 250)
+
+    summary = json.loads(tillerd("report", tmp_path, "--json"))
+
+    assert summary["paid_bps"] < summary["break_even_bps"] < summary["half_step_bps"]
+    assert summary["verdict"]["headline"] == "No evidence of an edge: the spread would take it."
+
+
 def test_at_the_break_even_cost_the_profit_vanishes():
     close = closes(0, 400, persistence=0.6)
     free = momentum_on(close)
