@@ -1,38 +1,50 @@
-"""`tillerd status`, `halt` and `resume`. They import little: an operator is in a hurry."""
+"""`tillerd halt` and `resume`. They import little: an operator is in a hurry."""
 
-import json
 import sqlite3
 import time
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
 
 import typer
 
-from adapters.moments import utc_moment
 from adapters.wall_clock import wall_ms
 from service.cli import options
+from service.cli.option_groups import with_option_groups
 from service.control import Command
 from service.errors import UserError
 from service.journal import commands
-from service.journal.database import JOURNAL_NAME, is_locked, open_for_commands, open_readonly
-from service.state_folder import STATUS_NAME, state_folder, used_state_folder
+from service.journal.database import is_locked, open_for_commands
+from service.state_folder import used_state_folder
 
 _REPLY_PATIENCE_S = 15
+_LONGEST_NOTE = 500
 
 
-def halt(
-    config: options.Config = options.DEFAULT_CONFIG,
-    hold: options.Hold = False,
-    book: options.BookName = None,
-    reason: options.Reason = "",
-) -> None:
+@dataclass(frozen=True)
+class HaltOptions:
+    hold: Annotated[bool, typer.Option("--hold", help="Keep the position.")] = False
+    book: options.BookName = None
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="A note for the journal.")] = ""
+
+    @property
+    def action(self) -> Literal["halt", "hold"]:
+        return "hold" if self.hold else "halt"
+
+    @property
+    def note(self) -> str:
+        printable = "".join(c if c.isprintable() else " " for c in self.reason)
+        return " ".join(printable.split())[:_LONGEST_NOTE]
+
+
+@with_option_groups
+def halt(how: HaltOptions, config: options.Config = options.DEFAULT_CONFIG) -> None:
     """Flatten and stop trading, until `tillerd resume`.
 
     Example: tillerd halt --config tillerd.toml --reason "exchange outage"
     """
-    folder, note = used_state_folder(config), one_line(reason)
-    send(folder, Command("hold" if hold else "halt", wall_ms(), book, reason=note))
+    send(used_state_folder(config), Command(how.action, wall_ms(), how.book, reason=how.note))
 
 
 def resume(config: options.Config = options.DEFAULT_CONFIG, book: options.BookName = None) -> None:
@@ -41,27 +53,6 @@ def resume(config: options.Config = options.DEFAULT_CONFIG, book: options.BookNa
     Example: tillerd resume --config tillerd.toml
     """
     send(used_state_folder(config), Command("resume", wall_ms(), book))
-
-
-def status(
-    config: options.Config = options.DEFAULT_CONFIG, as_json: options.AsJson = False
-) -> None:
-    """Show whether the daemon runs, and each book's position, equity and switches.
-
-    Example: tillerd status --config tillerd.toml
-    """
-    folder = state_folder(config)
-    try:
-        snapshot = json.loads((folder / STATUS_NAME).read_bytes())
-    except (OSError, ValueError):
-        snapshot = {"books": []}  # it has not run yet, or is still starting
-    snapshot["running"] = is_locked(folder)
-    snapshot["queued"] = []
-    if snapshot["books"]:
-        with closing(open_readonly(folder)) as connection:
-            snapshot["queued"] = [command.action for _, command in commands.unanswered(connection)]
-    lines = status_lines(snapshot, folder)
-    typer.echo(json.dumps(snapshot, indent=2) if as_json else "\n".join(lines))
 
 
 def send(folder: Path, command: Command) -> None:
@@ -93,58 +84,3 @@ def require_book(connection: sqlite3.Connection, book: str | None) -> None:
     names = [name for (name,) in connection.execute("SELECT name FROM books")]
     if book not in (None, *names):
         raise UserError(f"There is no book {book!r}. The books are: {', '.join(names)}.")
-
-
-def one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:500]
-
-
-def status_lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
-    if not snapshot["books"]:
-        if snapshot["running"]:
-            return [f"Starting on {folder}."]
-        if (folder / JOURNAL_NAME).exists():  # as after a restore
-            return [f"No daemon has started on the journal in {folder}. `tillerd run` starts one."]
-        return [f"Nothing has run on {folder}."]
-    state = "running" if snapshot["running"] else "not running"
-    lines = [
-        f"{snapshot['name']} is {state}: {snapshot['mode']} mode on {snapshot['venue']}, "
-        f"as of {_time(snapshot['time_ms'])}"
-    ]
-    if len(snapshot["books"]) > 1:
-        lines += ["", "account", *_risk_lines(snapshot["risk"], snapshot["books"][0]["currency"])]
-    for book in snapshot["books"]:
-        lines += ["", *_book_lines(book), *_risk_lines(book["risk"], book["currency"])]
-    if snapshot["queued"]:
-        lines += ["", f"Queued for the daemon: {', '.join(snapshot['queued'])}"]
-    return lines
-
-
-def _book_lines(book: dict[str, Any]) -> list[str]:
-    target = "none yet" if book["target"] is None else f"{book['target']:+.2f}"
-    model = book["model"]
-    return [
-        f"{book['name']}: {book['strategy']} on {book['symbol']}",
-        f"  last bar  {_time(book['last_bar_ms'])}{'' if book['market_open'] else ', market shut'}",
-        f"  model     {model['id'] or 'none yet'}{', retraining' if model['retraining'] else ''}",
-        f"  target    {target}",
-        f"  position  {book['position']:.10g}, which is {book['exposure']:+.2f} of equity",
-        *([f"  stop      {book['stop_price']:.10g}"] if book["stop_price"] else []),
-    ]
-
-
-def _risk_lines(risk: dict[str, Any], currency: str) -> list[str]:
-    limit = f"limit {risk['drawdown_limit']:.0%}" if risk["drawdown_limit"] else "no limit"
-    gain = risk["equity"] / risk["capital"] - 1
-    return [
-        f"  equity    {risk['equity']:,.2f} {currency}".rstrip() + f" ({gain:+.2%})",
-        f"  drawdown  {risk['drawdown']:.2%}, {limit}",
-        *(f"  switch    {name}: {reason}" for name, reason in risk["switches"].items()),
-        *(["  HALTED until `tillerd resume`"] if risk["halted"] else []),
-    ]
-
-
-def _time(time_ms: int | None) -> str:
-    if time_ms is None:
-        return "none yet"
-    return f"{utc_moment(time_ms):%Y-%m-%d %H:%M:%S} UTC"

@@ -34,8 +34,6 @@ BookName = Annotated[str | None, typer.Option(metavar="NAME", help="One book. De
 RunFolder = Annotated[
     Path, typer.Argument(metavar="DIR", help="A replay's folder, or a daemon's state folder.")
 ]
-Hold = Annotated[bool, typer.Option("--hold", help="Keep the position.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="A note for the journal.")]
 Workers = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: every core.")]
 RayAddress = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")

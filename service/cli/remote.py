@@ -1,13 +1,14 @@
 """`tillerd remote`: halt, resume and status from another machine, as signed MQTT commands."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
 from service.cli import options
-from service.cli.operate import one_line, status_lines
+from service.cli.operate import HaltOptions
+from service.cli.option_groups import with_option_groups
+from service.cli.status import show_status
 from service.errors import UserError
 
 if TYPE_CHECKING:
@@ -22,17 +23,13 @@ app = typer.Typer(
 
 
 @app.command()
-def halt(
-    config: options.Config = options.DEFAULT_CONFIG,
-    hold: options.Hold = False,
-    book: options.BookName = None,
-    reason: options.Reason = "",
-) -> None:
+@with_option_groups
+def halt(how: HaltOptions, config: options.Config = options.DEFAULT_CONFIG) -> None:
     """Flatten and stop trading, until a resume.
 
     Example: tillerd remote halt --config tillerd.toml --reason "exchange outage"
     """
-    typer.echo(_ask(config, "hold" if hold else "halt", book, one_line(reason)).message)
+    typer.echo(_ask(config, how.action, how.book, how.note).message)
 
 
 @app.command()
@@ -53,8 +50,7 @@ def status(
     Example: tillerd remote status --config tillerd.toml
     """
     snapshot = {**(_ask(config, "status").status or {}), "running": True, "queued": []}
-    lines = status_lines(snapshot, config)
-    typer.echo(json.dumps(snapshot, indent=2) if as_json else "\n".join(lines))
+    show_status(snapshot, config, as_json=as_json)
 
 
 def _ask(config: Path, action: "Action", book: str | None = None, reason: str = "") -> "Answer":

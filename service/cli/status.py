@@ -1,0 +1,89 @@
+"""`tillerd status`, from the snapshot that the daemon renews each second."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from adapters.moments import utc_moment
+from service.cli import options
+from service.journal import commands
+from service.journal.database import JOURNAL_NAME, is_locked, open_readonly
+from service.state_folder import STATUS_NAME, state_folder
+
+
+def status(
+    config: options.Config = options.DEFAULT_CONFIG, as_json: options.AsJson = False
+) -> None:
+    """Show whether the daemon runs, and each book's position, equity and switches.
+
+    Example: tillerd status --config tillerd.toml
+    """
+    folder = state_folder(config)
+    try:
+        snapshot = json.loads((folder / STATUS_NAME).read_bytes())
+    except (OSError, ValueError):
+        snapshot = {"books": []}  # it has not run yet, or is still starting
+    snapshot["running"] = is_locked(folder)
+    snapshot["queued"] = []
+    if snapshot["books"]:
+        with closing(open_readonly(folder)) as connection:
+            snapshot["queued"] = [command.action for _, command in commands.unanswered(connection)]
+    show_status(snapshot, folder, as_json=as_json)
+
+
+def show_status(snapshot: dict[str, Any], folder: Path, *, as_json: bool) -> None:
+    typer.echo(json.dumps(snapshot, indent=2) if as_json else "\n".join(_lines(snapshot, folder)))
+
+
+def _lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
+    if not snapshot["books"]:
+        if snapshot["running"]:
+            return [f"Starting on {folder}."]
+        if (folder / JOURNAL_NAME).exists():  # as after a restore
+            return [f"No daemon has started on the journal in {folder}. `tillerd run` starts one."]
+        return [f"Nothing has run on {folder}."]
+    state = "running" if snapshot["running"] else "not running"
+    lines = [
+        f"{snapshot['name']} is {state}: {snapshot['mode']} mode on {snapshot['venue']}, "
+        f"as of {_time(snapshot['time_ms'])}"
+    ]
+    if len(snapshot["books"]) > 1:
+        lines += ["", "account", *_risk_lines(snapshot["risk"], snapshot["books"][0]["currency"])]
+    for book in snapshot["books"]:
+        lines += ["", *_book_lines(book), *_risk_lines(book["risk"], book["currency"])]
+    if snapshot["queued"]:
+        lines += ["", f"Queued for the daemon: {', '.join(snapshot['queued'])}"]
+    return lines
+
+
+def _book_lines(book: dict[str, Any]) -> list[str]:
+    target = "none yet" if book["target"] is None else f"{book['target']:+.2f}"
+    model = book["model"]
+    return [
+        f"{book['name']}: {book['strategy']} on {book['symbol']}",
+        f"  last bar  {_time(book['last_bar_ms'])}{'' if book['market_open'] else ', market shut'}",
+        f"  model     {model['id'] or 'none yet'}{', retraining' if model['retraining'] else ''}",
+        f"  target    {target}",
+        f"  position  {book['position']:.10g}, which is {book['exposure']:+.2f} of equity",
+        *([f"  stop      {book['stop_price']:.10g}"] if book["stop_price"] else []),
+    ]
+
+
+def _risk_lines(risk: dict[str, Any], currency: str) -> list[str]:
+    limit = f"limit {risk['drawdown_limit']:.0%}" if risk["drawdown_limit"] else "no limit"
+    gain = risk["equity"] / risk["capital"] - 1
+    return [
+        f"  equity    {risk['equity']:,.2f} {currency}".rstrip() + f" ({gain:+.2%})",
+        f"  drawdown  {risk['drawdown']:.2%}, {limit}",
+        *(f"  switch    {name}: {reason}" for name, reason in risk["switches"].items()),
+        *(["  HALTED until `tillerd resume`"] if risk["halted"] else []),
+    ]
+
+
+def _time(time_ms: int | None) -> str:
+    if time_ms is None:
+        return "none yet"
+    return f"{utc_moment(time_ms):%Y-%m-%d %H:%M:%S} UTC"
