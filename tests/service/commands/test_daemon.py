@@ -3,6 +3,7 @@ import random
 import sqlite3
 import time
 from contextlib import closing
+from datetime import date, timedelta
 
 import pytest
 
@@ -81,7 +82,7 @@ def test_resuming_from_a_drawdown_starts_a_new_peak(tmp_path, prices):
 
 
 async def test_a_scrape_shows_the_metrics_moving(tmp_path, prices):
-    service, port = replaying(tmp_path, prices, "momentum"), free_port()
+    service, port = replaying(tmp_path, prices, "momentum", book="cost_bps = 0.1"), free_port()
     service.variables = {"TILLERD_METRICS__ENABLED": "true", "TILLERD_METRICS__PORT": str(port)}
     with service.running():
         await metric_reaches(port, "tillerd_fills_total", 1)
@@ -98,11 +99,15 @@ def test_kills_at_random_moments_leave_the_journal_of_an_unbroken_run(tmp_path):
     whole("run")
     broken.variables, chance = {"TILLERD_REPLAY__SPEED": "400"}, random.Random(0)
     for kill in range(6):
+        # Each has further days to play, and none can reach the end, however late it is killed.
+        broken.variables["TILLERD_REPLAY__TO"] = str(date(2020, 2, 4) + timedelta(days=7 * kill))
+        decided = broken.count("decisions")
         with broken.running():
             if kill % 3:  # the others die while they start
-                broken.wait_for_bars(1)
-            time.sleep(chance.uniform(0, 0.5))
+                broken.wait_until(lambda: broken.count("decisions") > decided)  # noqa: B023
+            time.sleep(chance.uniform(0, 0.3))
     assert 0 < broken.count("decisions") < whole.count("decisions")
+    broken.variables = {}
     broken("run")
     assert whole.count("events WHERE subject = 'daily-loss'") > 0
     assert broken.journal() == whole.journal()
