@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
+from collections.abc import Awaitable, Callable
 from decimal import Decimal
 
 from adapters.hours import DAY_MS, day_date
@@ -40,6 +41,7 @@ class LiveLoop:
         self._timed_decisions = self._earlier_decisions = book.trader.state.decisions
         self._orphans_cleared = False
         self._reconcile_at_s = -math.inf
+        self._chores: list[Callable[[], Awaitable[None]]] = []  # what reconciling has yet to do
         self._reconnects = venue.reconnects
         self._retrain: asyncio.Future[None] | None = None
         self.cycled_s = time.monotonic()
@@ -184,13 +186,29 @@ class LiveLoop:
         if valued and (due or trader.backing.in_doubt):
             with self._contained("valuing the account"):
                 await trader.backing.follow_flows()
-        if due:
-            await self._cancel_orphans()
-            with self._contained("reading funding"):
-                await trader.reconciler.collect_funding()
-        if (due or trader.reconciler.in_doubt) and (price := trader.state.price):
+        chores = [self._cancel_orphans, self._collect_funding] if due else []
+        if due or trader.reconciler.in_doubt:
+            chores.append(self._compare)
+        self._chores += [chore for chore in chores if chore not in self._chores]
+        await self._do_chores()
+
+    async def _do_chores(self) -> None:
+        """After a slow one, the rest wait for the next cycle: a mark or a flatten comes first."""
+        loop = asyncio.get_running_loop()
+        until_s = loop.time() + self._settings.mark_interval_s
+        while self._chores and loop.time() < until_s:
+            await self._chores.pop(0)()
+        if self._chores:
+            self.wake()
+
+    async def _collect_funding(self) -> None:
+        with self._contained("reading funding"):
+            await self._trader.reconciler.collect_funding()
+
+    async def _compare(self) -> None:
+        if price := self._trader.state.price:
             with self._contained("comparing positions"):
-                await trader.reconciler.compare(price)
+                await self._trader.reconciler.compare(price)
             await self._protect()
 
     async def _cancel_orphans(self) -> None:

@@ -69,6 +69,7 @@ class Execution:
         self.state = page.track("orders", OrderState())
         self.working = self.state.working
         self.failed_requests = 0
+        self._was_flattening = False  # when the latest order was handed to the broker
         # On the monotonic clock. After a restart the wait begins anew, which errs on the safe side.
         self._waiting_since_s: dict[str, float] = {}
         self._failures: dict[str, VenueError] = {}  # of the orders that got no clear answer
@@ -135,6 +136,7 @@ class Execution:
             if reason not in _PROTECTIVE:
                 self._finish(record, "absent")
                 raise
+        self._was_flattening = self._switches.flattening
         try:
             self._absorb(record, await self._broker.submit(order, self._confirm))
         except OrderWithdrawnError as withdrawal:
@@ -166,8 +168,11 @@ class Execution:
     def _confirm(self, order: Order) -> None:
         """Withdraw an order that would not have been planned had its wait been foreseen."""
         effect = self._switches.effect
-        if order.reduce_only:
-            is_routine = self.working[order.id].reason not in (*_PROTECTIVE, "roll")
+        if order.stop_price is not None:
+            if self._switches.flattening and not self._was_flattening:
+                raise OrderWithdrawnError("A flatten goes first.")
+        elif order.reduce_only:
+            is_routine = self.working[order.id].reason not in ("flatten", "roll")
             if is_routine and effect is Effect.STOP_ORDERING:
                 raise OrderWithdrawnError("Ordering has been stopped.")
         elif effect:

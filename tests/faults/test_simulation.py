@@ -33,7 +33,6 @@ def test_each_guard_is_still_where_it_would_be_taken_out(guard):
     [
         ("the intent is on disk first", 0, "order before its intent"),
         ("a stop that the venue may have cut is replaced", 878, "stop does not fit"),
-        ("a failed commit goes with the next", 894, "latch forgotten"),
         ("an order that waited is withdrawn", 1199, "new risk after a latch"),
     ],
 )

@@ -105,7 +105,8 @@ class Broker(_Port):
         return account
 
     async def submit(self, order, confirm):
-        self._judge.issued(order)
+        if self._line.alive:  # a killed process runs on for a turn of the loop, and sends nothing
+            self._judge.issued(order)
         order = await self._make_room(order)
         if self._weather.order_wait_s:
             await asyncio.sleep(self._weather.order_wait_s)

@@ -190,3 +190,14 @@ async def test_one_books_broken_policy_does_not_stall_another(rig):
     assert rig.exposure == pytest.approx(1, abs=0.01)
     assert set(rig.run.books[1].trader.switches.own) == {"model-output"}
     assert "division by zero" in rig.judge.faults.pop()
+
+
+@scene("perpetual")
+async def test_a_flatten_does_not_wait_for_the_rest_of_a_slow_reconciliation(rig):
+    await rig.aim(1)
+    for request in ("open_orders", "payments"):
+        rig.befall(request, "timeout")
+    await rig.until(lambda: rig.weather.seen["timeout"])
+    rig.move(0.9)
+    await rig.until(lambda: not rig.held, within_s=13)  # one timeout, and a second reading
+    await rig.recovers()

@@ -187,3 +187,14 @@ async def test_a_row_that_the_journal_cannot_store_does_not_stop_a_flatten(rig):
     assert rig.held == 0
     assert all("surrogates" in fault for fault in rig.judge.faults if "intent" not in fault)
     rig.judge.faults.clear()
+
+
+@scene(("perpetual", "perpetual"))
+async def test_a_halt_that_missed_the_disk_goes_with_another_books_next_commit(rig):
+    rig.disk.fill()
+    rig.command("hold", "a")
+    rig.disk.free()
+    rig.run.books[1].page.secure()
+    rig.kill()
+    await sleep(10)
+    assert rig.switches == {"operator-hold"}

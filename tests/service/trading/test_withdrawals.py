@@ -53,3 +53,14 @@ async def test_a_hold_that_comes_as_a_reduction_waits_keeps_the_position(rig):
     rig.command("hold")
     await asyncio.sleep(20)
     assert (rig.held, rig.statuses()) == (held, ["filled", "withdrawn"])
+
+
+@scene("perpetual")
+async def test_a_stop_that_is_waiting_gives_way_to_a_flatten(rig):
+    await waiting_order(rig, 1, wait_s=3)
+    await rig.until(lambda: rig.trader.protection.stops())
+    rig.command("halt")
+    await rig.recovers()
+    query = "SELECT reason, status FROM orders ORDER BY id"
+    outcomes = [("target", "filled"), ("stop", "withdrawn"), ("flatten", "filled")]
+    assert rig.disk.connection.execute(query).fetchall() == outcomes
