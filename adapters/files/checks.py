@@ -90,10 +90,13 @@ class Checks:
         if rivals["table"][0] == rivals["table"][1]:
             other = other.rpartition(", ")[2]
         stamp = label_of(rivals.row(0, named=True), daily=daily)
+        crowded = daily and len(rivals) > 3 * rivals["time"].n_unique()
         return InputError(
             f"{self.place(rivals)} and {other} give different bars for {stamp} "
             f"({counted(rivals['time'].n_unique(), 'duplicated stamp')} in all). If they are of "
             "one instrument, choose with --duplicates first or --duplicates last."
+            + " If they are intraday bars, name their times with --columns clock=NAME."
+            * crowded
         )
 
     def check_nights(self, rows: pl.DataFrame) -> None:

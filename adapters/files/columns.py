@@ -8,7 +8,7 @@ import polars as pl
 from adapters.errors import InputError
 from adapters.files.cells import is_number, is_written_date, plain_number
 from adapters.files.layout import Column, Roles, labels, with_role
-from adapters.files.names import AFFIXED, names_another_figure, words
+from adapters.files.names import AFFIXED, names_another_figure, unit_in, words
 from adapters.files.numbers import proven_mark, read_numbers, tidy
 from adapters.files.options import ReadOptions
 from adapters.files.stamp_columns import clock_roles, date_roles, stamp_parts
@@ -100,7 +100,8 @@ def _standing(close: Column) -> tuple[int, int]:
 
 
 def is_called(column: Column, instrument: str) -> bool:
-    return words(instrument) in (list(column.affix), *map(words, column.names[1:]))
+    others = (list(column.affix), unit_in(column.label), *map(words, column.names[1:]))
+    return words(instrument) in others
 
 
 def _companion(role: str, close: Column, columns: list[Column]) -> Column | None:
@@ -116,9 +117,10 @@ def _companion(role: str, close: Column, columns: list[Column]) -> Column | None
     elif not kin:
         kin = named
 
-    def unfitness(each: Column) -> tuple[bool, bool]:
+    def unfitness(each: Column) -> tuple[bool, bool, bool]:
         all_zero = all(plain_number(cell) == 0 for cell in each.sample)
-        return each.names[1:] != close.names[1:], all_zero
+        other_unit = role in PRICES and unit_in(each.label) != unit_in(close.label)
+        return each.names[1:] != close.names[1:], other_unit, all_zero
 
     return min(kin, key=unfitness, default=None)
 
@@ -134,7 +136,7 @@ def _by_position(name: str, columns: list[Column]) -> Roles:
         if len(numbers) == 1:
             return {"close": numbers[0]}
         for skip in range(3):
-            if roles := _as_bars(numbers[skip : skip + 5]):
+            if roles := _as_bars(numbers[skip : skip + 6]):
                 return roles
     raise InputError(
         f"{name}: none of {labels(columns)} is surely the close (an adjusted, previous or "
@@ -150,13 +152,20 @@ def _as_bars(columns: list[Column]) -> Roles | None:
     """Find the high and the low among four columns. Of the others, the open is taken as first."""
     if len(columns) < 4:
         return None
-    cells = [tidy(pl.Series(column.sample, dtype=pl.String)) for column in columns[:4]]
-    mark = proven_mark(cells) or "."
+    cells = [tidy(pl.Series(column.sample, dtype=pl.String)) for column in columns[:5]]
+    mark = proven_mark(cells[:4]) or "."
     numbers = [read_numbers(each, mark).fill_null(0).to_list() for each in cells]
     for order in permutations(range(4)):
         bars = zip(*(numbers[index] for index in order), strict=False)
         sound = [h / 3 <= low <= min(o, c) and max(o, c) <= h for o, h, low, c in bars]
         if order[0] < order[3] and sum(sound) >= 0.9 * len(sound):
-            chosen = [*(columns[index] for index in order), *columns[4:]]
+            rest = columns[5:] if _has_mean_price(numbers) else columns[4:]
+            chosen = [*(columns[index] for index in order), *rest]
             return dict(zip((*PRICES, "volume"), chosen, strict=False))
     return None
+
+
+def _has_mean_price(numbers: list[list[float]]) -> bool:
+    """Return whether a fifth number lies within each bar, and so is no volume."""
+    rows = zip(*numbers, strict=False)
+    return len(numbers) > 4 and all(min(bar) <= fifth <= max(bar) for *bar, fifth in rows)

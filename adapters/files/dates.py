@@ -12,11 +12,13 @@ ORDERS = ("dmy", "mdy", "ymd")
 YEARS = range(1800, 2200)
 # Splits a stamp before its time of day. It suits both Python's engine and polars'.
 DATE_AND_CLOCK = (
-    r"^(\d\d?\D?[A-Za-z]{3}\D?\d\d(?:\d\d)?):(\d\d:\d\d.*)$"
+    r"^(\d+[./-][0-9A-Za-z]+[./-]\d+|\d\d?[A-Za-z]{3}\d+):(\d\d:\d\d.*)$"
     r"|^(.*?)[\sTD_,;-]*((?:[上下]午\s*)?\d{1,2}(?:[:：时時]\d{1,2}|-[AaPp][Mm]).*)$"
     r"|^(.{5,}\d)[\sT_-]+(\d{6}\D.*|\d{6}|\d{2}\.\d{2}\.\d{2})$"
     r"|^(\d{8}|\d{4}\D\d\d\D\d\d)[\sT_-]+(\d{4})$"
 )
+# What workbooks, pandas and R write before a bare time of day.
+NO_DATE = r"^(1899-12-3[01]|1900-01-01|1970-01-01|0 days)[ T]"
 # A time of day ahead of the year, as in "Tue Jan 3 09:30:00 EST 2023" and "09:30 2023-01-03".
 EARLY_CLOCK = (
     r"^((?:[A-Za-z]\D*\d\d? )?)(\d\d?:\d\d(?::[\d.]+)?(?: [A-Za-z]+| [+-]\d{4})?),? "

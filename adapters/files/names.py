@@ -17,7 +17,7 @@ class Meaning(NamedTuple):
     role: str
     grade: int  # how surely the name gives the role; lower is surer
     rank: int  # the name's place in its list
-    affix: tuple[str, ...] = ()  # the other words of a name such as "AAPL.Close" or "Close (USD)"
+    affix: tuple[str, ...] = ()  # the other words of a name such as "AAPL.Close"
 
 
 def words(name: str) -> list[str]:
@@ -44,6 +44,11 @@ def stamp_part(name: str) -> str | None:
     return _PARTS.get("".join(words(name)))
 
 
+def unit_in(name: str) -> list[str]:
+    """Return the words in brackets, as in "Close (USD)"."""
+    return words(" ".join(re.findall(_BRACKETS, unicodedata.normalize("NFKC", name))))
+
+
 def zone_in(name: str) -> str | None:
     """Return the zone that a name such as "Time (ET)" states."""
     spaced = f" {' '.join(words(name.replace('时间', ' ')))} "
@@ -61,8 +66,7 @@ def names_another_figure(name: str) -> bool:
 def meaning(name: str) -> Meaning | None:
     if exact := _MEANINGS.get("".join(words(name))):
         return exact
-    name = unicodedata.normalize("NFKC", name)
-    bare = words(_ASIDES.sub(" ", name))
+    bare = words(_ASIDES.sub(" ", unicodedata.normalize("NFKC", name)))
     latin = [word for word in bare if word.isascii()]
     spellings = [bare, [word for word in bare if word not in _IDLE]]
     if latin and len(latin) < len(bare):  # two languages in one cell
@@ -70,10 +74,7 @@ def meaning(name: str) -> Meaning | None:
     found = next(filter(None, (_MEANINGS.get("".join(each)) for each in spellings)), None)
     if found and found.role in ("time", "end", "symbol"):
         return found
-    if names_another_figure(name):
-        return None
-    unit = words(" ".join(re.findall(_BRACKETS, name)))
-    return found._replace(affix=tuple(unit)) if found else _affixed(words(name))
+    return None if names_another_figure(name) else found or _affixed(words(name))
 
 
 def _affixed(parts: list[str]) -> Meaning | None:

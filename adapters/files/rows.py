@@ -1,7 +1,7 @@
 """One table's cells as typed rows: `line`, the stamp's columns, the numbers and `symbol`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
@@ -47,7 +47,8 @@ class _Reading:
     findings: Findings
 
     def rows(self) -> pl.DataFrame:
-        rows = StampReader(self.options, self._place).read(self._dates, self._clocks)
+        options = replace(self.options, date_order="dmy") if "year" in self.roles else self.options
+        rows = StampReader(options, self._place).read(self._dates, self._clocks)
         rows = rows.with_columns(self._body["line"], symbol=self._symbols(), **self._numbers())
         if not self.options.zone and (offset_ms := self._named_offset(rows["wall"])) is not None:
             rows = rows.with_columns(pl.col("offset").fill_null(offset_ms).cast(pl.Int32))
@@ -83,7 +84,7 @@ class _Reading:
     def _dates(self) -> pl.Series:
         if "year" not in self.roles:
             return self._cells("time")
-        return self._joined(("year", "month", "time"), "-")
+        return self._joined(("time", "month", "year"), "-")
 
     @cached_property
     def _clocks(self) -> pl.Series | None:

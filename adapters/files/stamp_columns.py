@@ -4,6 +4,7 @@ import re
 
 from adapters.errors import InputError
 from adapters.files.cells import is_clock, is_serial, is_stamp, is_written_date, plain_number
+from adapters.files.dates import NO_DATE
 from adapters.files.layout import Column, Roles, labels, with_role
 from adapters.files.names import stamp_part
 
@@ -44,6 +45,7 @@ def _time(name: str, columns: list[Column]) -> Column:
     named = [column for column in with_role(columns, "time", "end") if not column.mostly(is_clock)]
     stamps = [column for column in named if column.mostly(is_stamp)]
     stamps = [each for each in stamps if not each.mostly(_is_numeric_clock)] or stamps
+    stamps = [each for each in stamps if not each.mostly(_has_no_date)] or stamps
     if stamps:  # of a date and a full stamp, the stamp tells more rows apart
         most = max(len(set(column.sample)) for column in stamps)
         return next(column for column in stamps if len(set(column.sample)) >= 0.9 * most)
@@ -69,7 +71,12 @@ def _clock(time: Column, columns: list[Column]) -> Column | None:
     after = [each for each in columns if each.position == time.position + 1 and not each.names]
     padded = [each for each in after if _holds_bare_clocks(each, time)]
     written = [each for each in (*named, *columns) if each.mostly(is_clock)]
-    return next(iter((*written, *numeric, *padded)), None)
+    undated = [each for each in named if each.mostly(_has_no_date)]
+    return next(iter((*written, *undated, *numeric, *padded)), None)
+
+
+def _has_no_date(cell: str) -> bool:
+    return re.match(NO_DATE, cell) is not None
 
 
 def _is_numeric_clock(cell: str) -> bool:

@@ -4,7 +4,6 @@
 `offset` is null where the file states none.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median_low
@@ -12,21 +11,26 @@ from statistics import median_low
 import polars as pl
 
 from adapters.errors import InputError
+from adapters.files import stamp_forms as forms
 from adapters.files.cells import MIN_EPOCH, SERIAL_DAYS
-from adapters.files.dates import DATE_AND_CLOCK, EARLY_CLOCK, ORDERS, Clock, read_clock, read_date
+from adapters.files.dates import (
+    DATE_AND_CLOCK,
+    EARLY_CLOCK,
+    ORDERS,
+    Clock,
+    read_clock,
+    read_date,
+)
 from adapters.files.numbers import on_all_cores
 from adapters.files.options import ReadOptions
+from adapters.files.stamp_forms import as_stamps
 from adapters.files.text import HEAD_ROWS
 from adapters.files.zones import is_zone, to_utc, to_wall
 from adapters.hours import DAY_MS, MINUTE_MS
 from adapters.wording import quoted
 
-_REGULAR = re.compile(
-    r"(\d{4}(?P<iso>[-/.])\d\d?.\d\d?|\d\d?(?P<mark>[-/.])\d\d?.\d{4})"
-    r"((?P<t>[ T])\d\d?:\d\d(?P<seconds>:\d\d(?P<fraction>\.(\d{3}){1,3})?)?)?"
-    r"(?P<zone>Z| UTC|[+-]\d\d:?\d\d|)"
-)
 _COMPACT_FORMATS = {10: "%Y%m%d%H%M", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%3f"}
+_MOST_OFFSETS = 6
 _SERIAL_OF_1970 = 25_569
 # .NET counts 100 ns from the year 1. As nanoseconds, these would be odd moments around 1990.
 _TICKS_OF_1970 = 621_355_968 * 10**9
@@ -44,7 +48,7 @@ class StampReader:
         stamps = self._read(time)
         if clock is not None:
             stamps = self._at(
-                stamps["wall"] // DAY_MS, _clock_texts(clock), blank_is_midnight=False
+                stamps["wall"] // DAY_MS, forms.clock_texts(clock), blank_is_midnight=False
             )
         wall = pl.col("wall")
         if stamps["wall"].is_between(*_RANGE_MS).all():
@@ -55,13 +59,13 @@ class StampReader:
         if isinstance(time.dtype, pl.Datetime) and time.dtype.time_zone:
             utc = time.dt.epoch("ms")
             wall = utc if time.dtype.time_zone == "UTC" else to_wall(utc, time.dtype.time_zone)
-            return _stamps(wall, wall - utc)
+            return as_stamps(wall, wall - utc)
         if time.dtype in (pl.Datetime, pl.Date):
-            return _stamps(time.dt.epoch("ms"))
+            return as_stamps(time.dt.epoch("ms"))
         if time.dtype.is_numeric():
             return self._from_numbers(time)
         text = time.cast(pl.String)
-        if (common := _in_one_format(text, self.options.date_order)) is not None:
+        if (common := forms.in_one_format(text, self.options.date_order)) is not None:
             return common
         text = text.str.strip_chars(" \t'\"=\u00a0")
         numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
@@ -97,15 +101,17 @@ class StampReader:
             days = numbers.cast(pl.Float64).set(
                 (~whole.is_between(*SERIAL_DAYS)).fill_null(True), None
             )
-            return _stamps(((days - _SERIAL_OF_1970) * 86_400).round().cast(pl.Int64) * 1000)
-        if typical < MIN_EPOCH and not _are_midnights(whole):
+            return as_stamps(((days - _SERIAL_OF_1970) * 86_400).round().cast(pl.Int64) * 1000)
+        if typical < MIN_EPOCH and not forms.are_midnights(whole):
             return self._from_text(whole.cast(pl.String).str.zfill(8 if typical > 1e6 else 6))
         if len(digits) in _COMPACT_FORMATS and digits[:3] in ("199", "200", "201", "202", "203"):
             text = (whole * 100 if len(digits) == 10 else whole).cast(pl.String)
-            return _stamps(_parse(text, _COMPACT_FORMATS[len(digits)]))
+            return as_stamps(forms.parse(text, _COMPACT_FORMATS[len(digits)]))
+        if len(digits) == 10 and forms.are_short_stamps(whole):
+            return as_stamps(forms.parse(whole.cast(pl.String), forms.SHORT_STAMP))
         if typical in _TICKS_RANGE and (whole % (MINUTE_MS * 10**6) != 0).any():
-            return _stamps((whole - _TICKS_OF_1970) // 10_000)
-        return _from_epochs(numbers, typical)
+            return as_stamps((whole - _TICKS_OF_1970) // 10_000)
+        return forms.from_epochs(numbers, typical)
 
     def _from_text(self, text: pl.Series) -> pl.DataFrame:
         if text.head(HEAD_ROWS).str.contains(EARLY_CLOCK).any():
@@ -147,6 +153,12 @@ class StampReader:
             found[""] = Clock(0)
         wall = days * DAY_MS + _look_up(clocks, {t: clock.time_ms for t, clock in found.items()})
         offset = _look_up(clocks, {text: clock.offset_ms for text, clock in found.items()})
+        if len({clock.offset_ms for clock in found.values()}) > _MOST_OFFSETS:
+            row = offset.is_not_null().arg_true()[0]
+            raise InputError(
+                f"{self.place(row)}: {quoted(clocks[row])} and the times after it look like spans, "
+                "since no zone has so many offsets. Keep only the start of each."
+            )
         for zone in {clock.zone for clock in found.values() if clock.zone}:
             rows = clocks.is_in([text for text, clock in found.items() if clock.zone == zone])
             if is_zone(zone):
@@ -156,73 +168,7 @@ class StampReader:
                     f"{self.place(rows.arg_true()[0])}: {quoted(zone)} does not name one time "
                     "zone. State it, as in --zone Asia/Shanghai."
                 )
-        return _stamps(wall, offset)
-
-
-def _stamps(
-    wall: pl.Series, offset: pl.Series | int | None = None, *, epoch: bool = False
-) -> pl.DataFrame:
-    offsets = offset if isinstance(offset, pl.Series) else pl.lit(offset)
-    return wall.to_frame("wall").with_columns(offset=offsets.cast(pl.Int32), epoch=pl.lit(epoch))
-
-
-def _parse(text: pl.Series, form: str) -> pl.Series:
-    moment = pl.first().str.to_datetime(form, time_unit="ms", strict=False, cache=False)
-    return on_all_cores(text, moment.dt.epoch("ms"))
-
-
-def _in_one_format(text: pl.Series, date_order: str | None) -> pl.DataFrame | None:
-    """Read, several times faster than by splitting, a column spelled throughout like its first."""
-    match = _REGULAR.fullmatch(text.head(100).drop_nulls().first() or "")  # type: ignore[arg-type]
-    if match is None or (clock := read_clock(f"00:00{match['zone']}")) is None or clock.zone:
-        return None
-    mark = match["iso"] or match["mark"]
-    days = {"ymd": ("%Y", "%m", "%d"), "dmy": ("%d", "%m", "%Y"), "mdy": ("%m", "%d", "%Y")}
-    orders = ["ymd"] if match["iso"] else [o for o in ORDERS[:2] if date_order in (None, o)]
-    fraction = f"%.{len(match['fraction']) - 1}f" if match["fraction"] else ""
-    time = f"{match['t']}%H:%M{':%S' if match['seconds'] else ''}{fraction}" if match["t"] else ""
-    forms = [mark.join(days[order]) + time + match["zone"] for order in orders]
-    sample = text.gather_every(len(text) // 1000 + 1)
-    forms = [form for form in forms if _parse(sample, form).count() == sample.count()]
-    if len(forms) != 1:
-        return None
-    wall = _parse(text, forms[0])
-    return _stamps(wall, clock.offset_ms) if wall.count() == text.count() else None
-
-
-def _are_midnights(numbers: pl.Series) -> bool:
-    """Daily epochs from around 1970 are as short as compact dates."""
-    return numbers.count() > 2 and (numbers % 86_400 == 0).all()
-
-
-def _from_epochs(numbers: pl.Series, typical: float) -> pl.DataFrame:
-    # Each row has its own unit, since vendors change it within one history. A small number is a
-    # date near 1970 only in a history that begins before this century.
-    number, size = pl.first(), pl.first().abs()
-    time_ms = (
-        pl.when(size >= 1e16).then(number // 1_000_000)
-        .when(size >= 1e13).then(number // 1000)
-        .when((size >= 1e10) | pl.lit(1e10 <= typical < 1e12)).then(number)
-        .when((size >= MIN_EPOCH) | pl.lit(typical < 1e9)).then((number * 1000.0).round())
-    )  # fmt: skip
-    return _stamps(on_all_cores(numbers, time_ms.cast(pl.Int64, strict=False)), 0, epoch=True)
-
-
-def _clock_texts(clock: pl.Series) -> pl.Series:
-    """Return times of day as text, from text, 931, 93100, 93100000 or a fraction of a day."""
-    if clock.dtype == pl.Duration:
-        clock = (clock.dt.total_nanoseconds()).cast(pl.Time, strict=False)
-    text = clock.cast(pl.String).str.strip_chars().str.replace(r"^1899-12-3[01] ", "")
-    numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
-    if numbers.count() * 2 <= text.count():
-        return text
-    if (numbers < 1).all():
-        seconds = (numbers * 86_400).round().cast(pl.Int64, strict=False)
-        return (seconds * 10**9).cast(pl.Time, strict=False).cast(pl.String)
-    digits = text.filter(numbers.is_not_null()).str.replace(r"\.0*$", "").str.len_chars().max()
-    width = next((width for width in (2, 4, 6) if digits <= width), 9)  # type: ignore[operator]
-    padded = text.str.replace(r"\.0*$", "").str.zfill(width).str.pad_end(6, "0")
-    return padded.str.replace(r"^(\d\d)(\d\d)(\d\d)(\d{3})?$", "$1:$2:$3.${4}0")
+        return as_stamps(wall, offset)
 
 
 def _look_up(texts: pl.Series, values: dict[str, int | None]) -> pl.Series:

@@ -63,8 +63,9 @@ DAILY = [
     ("| Date | Open | High | Low | Close |\n|---|---|---|---|---|", "| {t:%F} | {o} | {h} | {l} | {c} |"),
     ("Date,Closing Price (USD),24h Open (USD),24h High (USD),24h Low (USD)", "{t:%F},{c},{o},{h},{l}"),
     ("Date,Open Price,High Price,Low Price,Last Price", "{t:%F}," + OHLC),
+    ("Date,开盘(Open),最高(High),最低(Low),收盘(Close)", "{t:%F}," + OHLC),
     ("Year,Month,Day,Open,High,Low,Close", "{t:%Y,%-m,%-d}," + OHLC),
-    ("day,month,year,open,high,low,close", "{t:%d,%b,%Y}," + OHLC),
+    ("day,month,year,open,high,low,close", "{t:%d,%b,%y}," + OHLC),
     ("年,月,日,开盘,最高,最低,收盘", "{t:%Y.0,%-m.0,%-d.0}," + OHLC),
     ("Date,Open,Max,Min,Close,year,month,day,minute", "{t:%F}," + OHLC + ",{t:%Y,%m,%d},0"),
     ("Date,TRDPRC_1,OPEN_PRC,HIGH_1,LOW_1,BID", "{t:%F},{c},{o},{h},{l},{x}"),
@@ -104,6 +105,10 @@ INTRADAY = [
     ("startTime,openPrice,highPrice,lowPrice,closePrice", "{s}000," + OHLC),
     ("time,mid.o,mid.h,mid.l,mid.c", "{t:%FT%T}.000000000Z," + OHLC),
     ("year,month,day,hour,min,sec,open,high,low,close", "{t:%Y,%-m,%-d,%-H,%-M},0," + OHLC),
+    ("date,time,open,high,low,close", "{t:%F},1900-01-01 {t:%T}," + OHLC),
+    ("date,time,open,high,low,close", "{t:%F},0 days {t:%T}," + OHLC),
+    ("date,time,open,high,low,close", "{t:%F,%H.%M}," + OHLC),
+    ("date,open,high,low,close", "{t:%d/%m/%Y:%H:%M}," + OHLC),
     ("date,hour,minute,open,high,low,close", "{t:%F,%-H,%-M}," + OHLC),
     ("date,minute,open,high,low,close", "{t:%F,%H%M}," + OHLC),
     ("date,open,high,low,close", "{t:%a %b %e %T %Y}," + OHLC),
@@ -176,6 +181,10 @@ def test_instruments_side_by_side_need_choosing(read, refusal, header):
     assert "--select" in refusal(text, select="CCC")
     bars = read(text, select="bbb").bars
     assert (bars.open[0], bars.close[0]) == (PRICES[0][0], PRICES[0][3])
+
+
+def test_an_unnamed_mean_price_is_not_the_volume(read):
+    assert read(table("", "{s}," + OHLC + ",{x},{v},9")).bars.volume[0] == 1500
 
 
 def test_a_chart_study_with_bars_of_its_own_needs_choosing(refusal):

@@ -84,6 +84,21 @@ def test_a_zone_in_the_columns_name_follows_summer_time(read, name, winter, summ
     assert times[::3] == [f"2024-01-15 {winter}", f"2024-07-15 {summer}"]
 
 
+def test_stamps_with_two_digit_years_are_told_from_epochs(read):
+    times = pd.date_range("2024-01-31 09:15", periods=70, freq="min")
+    assert utc_of(read(closes_at(*times.strftime("%y%m%d%H%M"))))[0] == "2024-01-31 09:15"
+    assert utc_of(read(closes_at(*range(1701011200, 1701011270))))[0] == "2023-11-26 15:06"
+
+
+def test_the_end_of_a_span_is_not_taken_for_an_offset(refusal):
+    spans = (f"2024-01-31 {hour:02}:00-{hour + 1:02}:00" for hour in range(12))
+    assert "look like spans" in refusal(closes_at(*spans))
+
+
+def test_many_bars_to_a_date_point_to_a_missing_time_of_day(refusal):
+    assert "--columns clock=" in refusal(closes_at(*["2024-01-30"] * 5, *["2024-01-31"] * 5))
+
+
 def test_six_digit_dates_are_not_taken_for_serials(read, refusal):
     assert "--date-order" in refusal(closes_at("050104", "050105"))
     assert labels_of(read(closes_at("050104", "050105"), date_order="ymd"))[0] == "2005-01-04"
