@@ -84,7 +84,7 @@ class Panels:
 
     def _plot(self, traces: Sequence[Trace], tick_format: str, **axis: Any) -> str:
         number = str(len(self._axes) + 1) if self._axes else ""
-        hover_format = ".2%" if tick_format.endswith("%") else ",.2~f"
+        hover_format = ".2%" if tick_format.endswith("%") else ",.7~r"
         formats = {"tickformat": tick_format, "hoverformat": hover_format}
         self._axes[f"yaxis{number}"] = _AXIS | formats | axis
         self._traces += [trace | {"yaxis": f"y{number}"} for trace in traces]

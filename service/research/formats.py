@@ -21,7 +21,7 @@ def ratio(value: float | None) -> str:
 
 def money(value: float, currency: str = "") -> str:
     digits = 0 if abs(value) >= 1000 or not value else 2
-    return f"{currency} {value:z,.{digits}f}".strip()
+    return f"{value:z,.{digits}f} {currency}".strip()
 
 
 def how_often(times: int) -> str:

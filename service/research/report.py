@@ -65,11 +65,11 @@ class _Plot:
         ]
         panels.add("Equity", 300, ",.7~r", equity)
         panels.add("Drawdown", 120, ".2~%", self._drawdowns())
-        share = "as a share of equity" + (" (mean and range)" if self._crowded else "")
+        share = "as a share of equity" + (" (mean, range)" if self._crowded else "")
         if book is None:
             panels.add(f"Gross position {share}", 150, ".2~%", self._exposure())
         else:
-            panels.add(f"Position {share}, over price", 170, ".2~%", self._exposure())
+            panels.add(f"Position {share}", 170, ".2~%", self._exposure())
             price = charts.line("Price", *self._thinned(book.close), charts.INK, width=1)
             panels.overlay(",.8~r", [price])
         panels.add("Costs so far: fees and slippage", 90, ",.7~r", [self._costs()])

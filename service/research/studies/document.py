@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from adapters.wording import counted
 from service.research import charts
 from service.research.experiments.comparing import Claim, claims_table, figure_cell, variants_table
 from service.research.experiments.outcomes import Variant
@@ -51,9 +50,12 @@ class Study:
         evidence = weigh_evidence(
             curve.daily_returns, market.daily_returns, curve.days_a_year, self.variants_tried
         )
+        seeds = (
+            f"Over {len(ratios)} seeds, the source's method has Sharpe ratios from "
+            f"{ratio(min(ratios))} to {ratio(max(ratios))}. The verdict is on the middle one."
+        )
         reasons = [
-            f"Over {counted(len(ratios), 'seed')}, the source's method has Sharpe ratios from "
-            f"{ratio(min(ratios))} to {ratio(max(ratios))}. The verdict is on the middle one.",
+            seeds if ratios[1:] else "This is one seed of the source's method. Others can differ.",
             f"It returned {percent(figures['total_return'])} after costs, against "
             f"{percent(market.profit / market.capital)} for buy and hold, with a mean exposure of "
             f"{percent(figures['mean_exposure'], 0)} and a turnover of "

@@ -75,8 +75,8 @@ def run_study(plan: Plan, workbench: Workbench) -> Study:
 def _claims(results: Results) -> list[Claim]:
     rrl = results["close", RRL]
     return [
-        ask("Does RRL make money before costs?", results["costs", "0"]),
-        ask("Does it make money after costs?", rrl),
+        ask("Does RRL make money if trained and traded at no cost?", results["costs", "0"]),
+        ask("Does it make money at these costs?", rrl),
         ask("And with orders filled at the next open?", results["next-open", RRL]),
         ask("Does it beat the random forest?", rrl, results["close", FOREST]),
         ask("Does it beat the LSTM classifier?", rrl, results["close", LSTM]),
