@@ -1,5 +1,7 @@
 """The one way to spread jobs over local cores or a Ray cluster."""
 
+import atexit
+import gc
 import multiprocessing
 import os
 import socket
@@ -82,6 +84,7 @@ def _end_with(parent_pid: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    atexit.register(gc.freeze)  # or its exit, which the parent waits for, walks all of torch
 
 
 def _on_ray(
