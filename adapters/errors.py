@@ -14,4 +14,4 @@ class OrderRefusedError(VenueError):
 
 
 class OrderWithdrawnError(VenueError):
-    """The order was no longer wanted when its turn came, so it was never sent."""
+    """The order was never sent: its turn did not come, or it was no longer wanted by then."""

@@ -79,7 +79,8 @@ class Player:
     async def act_if_urgent(self) -> None:
         price = self._trader.state.price
         if price and self._trader.is_urgent(price) and not self._trader.must_roll:
-            await self._trader.act(self._quote(price))
+            priced = self.index if self._cursor.opened else self.index - 1
+            await self._trader.act(_quote(price, self._tape.locked_sides[priced]))
 
     def require_a_window(self) -> None:
         """A learner's window is known only once it has trained, so this is asked at the end."""
@@ -111,7 +112,7 @@ class Player:
         price = to_decimal(bar.open)
         trader.mark(price)
         if trader.is_urgent(price) if self._fill_at_close else trader.wants_to_trade(price):
-            await trader.act(self._quote(price))
+            await trader.act(_quote(price, self._locked_side))
         self._cursor.opened = True
         self.moment = 2 * (bar.time_ms + self._tape.bars.interval_ms)
 
@@ -132,7 +133,7 @@ class Player:
         if (signal := self._signal()) is not None:
             book.decide(bar, self._day, signal, price)
             if self._fill_at_close and trader.wants_to_trade(price):
-                await trader.act(self._quote(price))
+                await trader.act(_quote(price, self._locked_side))
                 trader.mark(price)
                 trader.log.restate(price)
         self._cursor.last_bar, self._cursor.opened = bar, False
@@ -147,11 +148,7 @@ class Player:
             trigger = round_price(trigger, trader.instrument.tick, up=held < 0)
             trigger = sorted((last_price, trigger, price))[1]
             trader.mark(trigger)
-            await trader.act(self._quote(trigger))
-
-    def _quote(self, price: Decimal) -> Quote:
-        locked = self._locked_side
-        return Quote(price, None if locked < 0 else price, None if locked > 0 else price)
+            await trader.act(_quote(trigger, self._locked_side))
 
     def _signal(self) -> list[float] | None:
         """Return the policy's first step for this bar, or None while it cannot yet decide."""
@@ -200,3 +197,7 @@ class Player:
                 "run stopped. Restore the file, or use a new folder."
             )
         return index
+
+
+def _quote(price: Decimal, locked_side: int) -> Quote:
+    return Quote(price, None if locked_side < 0 else price, None if locked_side > 0 else price)

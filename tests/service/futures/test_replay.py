@@ -2,7 +2,7 @@ import csv
 import json
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -153,4 +153,18 @@ def test_a_kill_switch_cannot_sell_through_a_locked_limit():
     journal = play(tape_of(prices), [1] * 4, **risky)
 
     prices = column(journal, "SELECT price FROM fills ORDER BY time_ms")
+    assert prices == [Decimal("4000.1"), Decimal("3399.9")]
+
+
+def test_the_accounts_switch_cannot_sell_at_a_close_that_is_locked():
+    def book(name, *prices):
+        days = "2023-06-01", "2023-06-02", "2023-06-05", "2023-06-06"
+        bars = bars_of(dict(zip(days, prices, strict=True)))  # whose volumes dictate a target of 1
+        tape = Tape.of(bars, replace(load_instrument("IF"), name=name))
+        terms = {"name": name, "capital": Decimal(12_600_000), "leverage": Decimal(3)}
+        return ReplayBook(BookPlan(tape.instrument, bars.interval_ms, Script(), **terms), tape)
+
+    journal = replay(RunPlan(), [book("locked", 4000, 4000, 3600, 3400), book("calm", *[4000] * 4)])
+
+    prices = column(journal, "SELECT price FROM fills WHERE book = 1 ORDER BY time_ms")
     assert prices == [Decimal("4000.1"), Decimal("3399.9")]
