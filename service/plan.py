@@ -44,6 +44,7 @@ class BookPlan:
     retrain: RetrainSettings = field(default_factory=RetrainSettings)
     fixed_capital: bool = False  # size on the capital, as the papers do, and not on present equity
     plain_file: bool = False
+    has_opens: bool = True
     variants_tried: int = 1
 
     @property

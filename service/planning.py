@@ -101,6 +101,7 @@ def replay_books(settings: Settings) -> list[ReplayBook]:
         tape.require_bars(dates.first_day, dates.last_day)
         tape = tape.until(dates.last_day)
         plan = book_plan(book, tape.instrument, tape.bars.interval_ms)
+        plan = replace(plan, has_opens=bool((tape.bars.open != tape.bars.close).any()))
         books.append(ReplayBook(plan, tape, tape.first_on(dates.first_day)))
     return books
 

@@ -98,7 +98,7 @@ class Run:
             )
 
     def _terms(self, plan: BookPlan, capital: Decimal) -> BookTerms:
-        instrument, risk = plan.instrument, self.plan.risk
+        instrument, risk, fill = plan.instrument, self.plan.risk, self.plan.fill
         costs = instrument.costs.entries[-1].describe(instrument.currency)
         if len(instrument.costs.entries) > 1:
             costs += ", or the rates that held on the day"
@@ -115,7 +115,7 @@ class Run:
             preset=plan.model.card.preset if plan.model else plan.preset,
             seed=plan.model.card.seed if plan.model else plan.seed,
             costs="the venue's own fees" if self.plan.mode == "live" else costs,
-            fill=self.plan.fill,
+            fill="next-close" if fill == "next-open" and not plan.has_opens else fill,
             max_drawdown=float(risk.max_drawdown) if risk.kill_switches else None,
             plain_file=plan.plain_file,
             variants_tried=plan.variants_tried,

@@ -18,7 +18,7 @@ class BookTerms:
     preset: str
     seed: int
     costs: str  # in words, such as "5 bp per side"
-    fill: str  # "next-open", "close" or "live"
+    fill: str  # "next-open", "next-close" for bars without opens, "close" or "live"
     max_drawdown: float | None  # None when the kill switches are off
     plain_file: bool  # no instrument was named, so this may be an index that cannot be traded
     variants_tried: int = 1  # for the deflated Sharpe ratio

@@ -88,7 +88,7 @@ class Player:
         if policy and bars < policy.lookback_bars:
             raise UserError(
                 f"{self.book.plan.strategy.name} reads {policy.lookback_bars} bars for one "
-                f"decision, and there are only {bars}. Give it a longer file."
+                f"decision, and the file has {bars}. Give it a longer file."
             )
 
     async def _start_day(self, retrain: RequestRetrain) -> None:

@@ -40,15 +40,15 @@ class ReplayBook:
             needed = plan.policy_of(plan.model).lookback_bars
             if len(tape.bars) < needed:
                 raise UserError(
-                    f"{name} reads {needed} bars for one decision, and there are only "
+                    f"{name} reads {needed} bars for one decision, and the file has "
                     f"{len(tape.bars)} up to {day_date(last_day)}. Give it a longer file."
                 )
             return
         days = History(tape.bars, tape.trading_days).days_before(last_day)
         if days < plan.schedule.fewest_days:
             raise UserError(
-                f"{name} trains on at least {plan.schedule.fewest_days} trading days before it "
-                f"trades, and there are only {days} before {day_date(last_day)}. Give it a longer "
+                f"{name} trains on at least {plan.schedule.fewest_days} days with bars before it "
+                f"trades, and the file has {days} before {day_date(last_day)}. Give it a longer "
                 "file, or a model from `tillerd train` with --model."
             )
 

@@ -12,6 +12,7 @@ from strategies.evaluation.significance import FEWEST_DAYS
 
 _FILLS = {
     "next-open": "Orders filled at the next bar's open.",
+    "next-close": "Orders filled at the next bar's close, since the file has no opens.",
     "close": "Orders filled at the close that was decided on, which no real order can.",
 }
 _HALTS_TOLD = 5
@@ -144,7 +145,7 @@ def assumptions(summary: Summary) -> list[str]:
     unit = return_unit(summary)
     lines = [
         f"Costs: {summary['cost_model']}.",
-        _FILLS.get(summary["fill"], ""),
+        *(_FILLS.get(fill, "") for fill in summary["fill"].split("; ")),
         "" if summary["kill_switches"] else "The kill switches were off.",
         f"Ratios come from each {unit}'s return, at {summary['days_a_year']} {unit}s a year.",
         "Buy and hold pays no costs.",

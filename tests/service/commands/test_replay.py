@@ -35,6 +35,13 @@ def test_the_crash_of_2015_halts_and_stays_flat(market_data, tmp_path):
     assert {row["position"] for row in decisions(tmp_path) if row["time"] >= "2015-06-19"} == {"0"}
 
 
+def test_the_report_says_that_a_file_without_opens_fills_at_the_next_close(tmp_path):
+    file = tmp_path / "closes.csv"
+    file.write_text("date,close\n2020-01-01,100\n2020-01-02,101\n2020-01-03,103\n")
+    assert summary(file, "--strategy buy-and-hold", tmp_path / "run")["fill"] == "next-close"
+    assert "since the file has no opens" in (tmp_path / "run/report.html").read_text()
+
+
 def test_rrl_rolls_through_hang_seng_futures_and_pays_for_its_orders(market_data, tmp_path):
     words = "--strategy rrl --instrument HSI --no-kill-switches"
     result = summary(market_data / "hsi_futures_5min.csv", words, tmp_path)
@@ -108,7 +115,7 @@ def test_a_mistake_is_refused_before_any_training(tmp_path, prices, words, messa
 
 def test_a_learner_that_could_decide_on_no_bar_is_refused(tmp_path, prices):
     replay = "replay", prices, "--strategy", "rrl", "--to", "2020-02-05", "--out", tmp_path / "out"
-    assert "there are only 36" in tillerd(*replay, expect=2).stderr
+    assert "the file has 36" in tillerd(*replay, expect=2).stderr
     assert not (tmp_path / "out" / "report.html").exists()
 
 
