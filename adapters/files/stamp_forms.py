@@ -51,10 +51,10 @@ def in_one_format(text: pl.Series, date_order: str | None) -> pl.DataFrame | Non
     return as_stamps(wall, clock.offset_ms) if wall.count() == text.count() else None
 
 
-def are_short_stamps(numbers: pl.Series) -> bool:
-    """Tell 2401310915 from an epoch: no 61 epochs in a row all read as a date and a time."""
-    some = numbers.head(1000).drop_nulls().unique().cast(pl.String)
-    return len(some) > 60 and not parse(some, SHORT_STAMP).has_nulls()
+def read_as_short_stamps(numbers: pl.Series) -> bool:
+    """Say whether all are like 2401310915, and are not whole minutes as epochs."""
+    some = numbers.head(1000).drop_nulls()
+    return (some % 60 != 0).any() and not parse(some.cast(pl.String), SHORT_STAMP).has_nulls()
 
 
 def are_midnights(numbers: pl.Series) -> bool:

@@ -92,6 +92,15 @@ class StampReader:
                 "Sunday before 1970, so these count from another day. Save them like 2024-01-31."
             )
 
+    def _check_not_epochs(self, numbers: pl.Series) -> None:
+        """No 61 epochs in a row all read as a date and a time, but fewer can."""
+        if numbers.head(1000).drop_nulls().n_unique() <= 60:
+            row = numbers.is_not_null().arg_true()[0]
+            raise InputError(
+                f"{self.place(row)}: in so few rows, {numbers[row]} could be an epoch or a date "
+                "and time. Save the stamps like 2024-01-31 09:15."
+            )
+
     def _from_numbers(self, numbers: pl.Series) -> pl.DataFrame:
         whole = numbers.cast(pl.Int64, strict=False)
         typical = median_low(whole.drop_nulls().head(1001).abs().to_list() or [0])
@@ -107,7 +116,8 @@ class StampReader:
         if len(digits) in _COMPACT_FORMATS and digits[:3] in ("199", "200", "201", "202", "203"):
             text = (whole * 100 if len(digits) == 10 else whole).cast(pl.String)
             return as_stamps(forms.parse(text, _COMPACT_FORMATS[len(digits)]))
-        if len(digits) == 10 and forms.are_short_stamps(whole):
+        if len(digits) == 10 and forms.read_as_short_stamps(whole):
+            self._check_not_epochs(whole)
             return as_stamps(forms.parse(whole.cast(pl.String), forms.SHORT_STAMP))
         if typical in _TICKS_RANGE and (whole % (MINUTE_MS * 10**6) != 0).any():
             return as_stamps((whole - _TICKS_OF_1970) // 10_000)

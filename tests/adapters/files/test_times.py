@@ -90,6 +90,11 @@ def test_stamps_with_two_digit_years_are_told_from_epochs(read):
     assert utc_of(read(closes_at(*range(1701011200, 1701011270))))[0] == "2023-11-26 15:06"
 
 
+def test_a_few_stamps_that_read_both_as_epochs_and_as_dates_are_refused(read, refusal):
+    assert "could be an epoch or a date" in refusal(closes_at(2401310915, 2401310916, 2401310917))
+    assert utc_of(read(closes_at(1701011100, 1701011220)))[0] == "2023-11-26 15:05"
+
+
 def test_the_end_of_a_span_is_not_taken_for_an_offset(refusal):
     spans = (f"2024-01-31 {hour:02}:00-{hour + 1:02}:00" for hour in range(12))
     assert "look like spans" in refusal(closes_at(*spans))
