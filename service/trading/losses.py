@@ -93,6 +93,8 @@ class LossGuard:
             self._daily_floor = gone + equity_at_drawdown(
                 marks.day_open - gone, risk.max_daily_loss
             )
+            if marks.day_open <= gone:  # a day that opens with nothing has no share of it to lose
+                self._daily_floor = NO_FLOOR
             self.floor = max(self.drawdown_floor, self._daily_floor)
 
     def _latch(self, equity: Decimal) -> None:

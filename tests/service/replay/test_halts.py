@@ -53,6 +53,12 @@ def test_the_daily_loss_switch_sits_out_the_day_and_trades_on_the_next():
     assert column(journal, "SELECT kind FROM events") == ["switch-on", "switch-off"]
 
 
+def test_a_ruined_account_is_not_halted_anew_on_each_later_day():
+    journal = play(replay_book(candles([100, 100, *[1000] * 5]), Targets(-1)))
+    assert column(journal, SWITCHES_ON) == ["drawdown", "daily-loss"]
+    assert numbers(journal, POSITIONS)[2:] == [0] * 5
+
+
 def test_an_opening_gap_counts_towards_the_days_loss():
     journal = play(replay_book(candles([100, 100, (97, 97, 94, 97)])))
     assert numbers(journal, "SELECT price FROM fills") == [100, 95]
