@@ -14,3 +14,8 @@ def quoted(text: object) -> str:
 def listed(texts: list[str]) -> str:
     shown = ", ".join(map(quoted, texts[:6]))
     return shown if len(texts) <= 6 else f"{shown} and {len(texts) - 6:,} more"
+
+
+def storable(text: str) -> str:
+    """Replace what UTF-8 cannot hold, such as the stray bytes of a file's name."""
+    return text.encode(errors="replace").decode()

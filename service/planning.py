@@ -7,6 +7,7 @@ from adapters.costs import CostSchedule
 from adapters.intervals import parse_interval
 from adapters.market import Instrument
 from adapters.replay import Tape, read_tape
+from adapters.wording import storable
 from service.errors import UserError
 from service.loops.replay import ReplayBook
 from service.models.store import ModelStore
@@ -84,7 +85,8 @@ def book_tape(book: BookSettings, contracts_file: Path | None) -> Tape:
     assert book.file is not None
     if book.periods and not book.instrument:
         raise UserError("Periods belong to an instrument's hours. Name the instrument too.")
-    instrument = future(book, contracts_file) if book.instrument else Instrument(book.file.stem)
+    plain = Instrument(storable(book.file.stem))
+    instrument = future(book, contracts_file) if book.instrument else plain
     reading = replace(book.read, interval=book.interval or book.read.interval)
     return read_tape(
         book.file,

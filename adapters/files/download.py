@@ -54,7 +54,8 @@ async def download(
         )
         rows = _as_written(await fetch, wanted)
         draft = pages / "draft"
-        rows.write_parquet(draft) if out.suffix.lower() == ".parquet" else rows.write_csv(draft)
+        with draft.open("wb") as file:
+            rows.write_parquet(file) if out.suffix.lower() == ".parquet" else rows.write_csv(file)
         sync(draft)
         _check(wanted, out, overwrite=overwrite)
         draft.replace(out)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from adapters.wording import storable
 from service.cli import options
 from service.errors import UserError
 
@@ -36,6 +37,8 @@ def init(
         on_file="" if file else "# ",
         file=json.dumps(str(file.resolve() if file else "prices.csv"), ensure_ascii=False),
     )
+    if storable(text) != text:
+        raise UserError(f"The path of {file} is not UTF-8, so TOML cannot hold it. Rename it.")
     try:
         with config.open("x", encoding="utf-8") as new_file:
             new_file.write(text)

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from adapters.bars import Bar
 from adapters.market import Fill, Payment
+from adapters.wording import storable
 from service.errors import UserError
 from service.events import Event, EventKind, Listener
 from service.journal.reading import read_bars, read_terms
@@ -165,7 +166,8 @@ class Page:
         self._payments.append(payment)
 
     def event(self, kind: EventKind, subject: str = "", detail: str = "") -> None:
-        self.journal.record(Event(self.clock(), self.name, kind, subject, detail), self.book_id)
+        event = Event(self.clock(), self.name, kind, subject, storable(detail))
+        self.journal.record(event, self.book_id)
 
     def announce(self, kind: EventKind, **values: Decimal | float | str | None) -> None:
         plain = {key: f"{v:f}" if isinstance(v, Decimal) else v for key, v in values.items()}

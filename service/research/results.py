@@ -25,8 +25,8 @@ def write_results(folder: Path) -> Summary:
     with closing(open_readonly(folder)) as connection:
         run = read_run(connection)
     summary = summarise(run)
-    with writing(folder / DECISIONS_FILE) as path:
-        _decisions(run).write_csv(path, float_scientific=False)
+    with writing(folder / DECISIONS_FILE) as path, path.open("wb") as file:
+        _decisions(run).write_csv(file, float_scientific=False)
     write_text(folder / SUMMARY_FILE, to_json(summary))
     write_report(folder / REPORT_FILE, run, summary)
     return summary

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from adapters.wording import storable
 from service.events import EventKind
 from service.journal.writer import Page
 from service.status import Switch
@@ -66,7 +67,7 @@ class Switches:
     def latch(self, switch: Switch, reason: str) -> None:
         """A halt goes to disk at once, so that no crash undoes it. It holds even if that fails."""
         if switch not in self.own:
-            self.own[switch] = Latch(self._page.clock(), reason)
+            self.own[switch] = Latch(self._page.clock(), storable(reason))
             self._refresh()
             self._page.event(EventKind.SWITCH_ON, switch.value, reason)
             if EFFECTS[switch] >= Effect.STOP_ORDERING:

@@ -51,8 +51,8 @@ def run_sweep(
         state.tested = state.tested or trials
         state.save(folder)
         result = Result(plan, tried, chosen, defaults, test_seen_before=state.tested < trials)
-        with writing(folder / TRIALS_FILE) as draft:
-            result.trials_frame().write_csv(draft)
+        with writing(folder / TRIALS_FILE) as draft, draft.open("wb") as file:
+            result.trials_frame().write_csv(file)
         write_text(folder / JSON_FILE, to_json(result.as_json()))
     return result
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 
 import pytest
 
@@ -40,6 +41,15 @@ def test_the_report_says_that_a_file_without_opens_fills_at_the_next_close(tmp_p
     file.write_text("date,close\n2020-01-01,100\n2020-01-02,101\n2020-01-03,103\n")
     assert summary(file, "--strategy buy-and-hold", tmp_path / "run")["fill"] == "next-close"
     assert "since the file has no opens" in (tmp_path / "run/report.html").read_text()
+
+
+def test_names_that_are_not_utf_8_are_read_and_written(prices, tmp_path):
+    name = os.fsdecode("沪深".encode("gbk"))
+    file = prices.rename(tmp_path / f"{name}.csv")
+    assert summary(file, "--strategy momentum", tmp_path / name)["bars"] == 480
+    assert len(decisions(tmp_path / name)) == 480
+    assert "Rename it" in tillerd("init", "--file", file, cwd=tmp_path, expect=2).stderr
+    assert not (tmp_path / "tillerd.toml").exists()
 
 
 def test_rrl_rolls_through_hang_seng_futures_and_pays_for_its_orders(market_data, tmp_path):

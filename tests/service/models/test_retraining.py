@@ -106,5 +106,5 @@ def test_a_model_of_another_interval_is_refused():
 
 
 def test_too_few_days_to_train_on_is_refused():
-    with pytest.raises(UserError, match="at least 30 trading days"):
+    with pytest.raises(UserError, match="at least 30 days"):
         rolled({}, days=30)

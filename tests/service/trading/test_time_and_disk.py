@@ -5,8 +5,9 @@ from asyncio import sleep
 
 import pytest
 
-from service.events import EventKind
+from adapters.market import ZERO, Payment
 from service.journal.rows import Decision, OrderRecord
+from service.status import Switch
 from tests.faults.world import MIDNIGHT_MS
 from tests.service.trading.scenes import scene
 
@@ -181,12 +182,19 @@ async def test_the_day_after_a_daily_loss_waits_for_the_bar_that_closed_at_midni
 @scene("perpetual")
 async def test_a_row_that_the_journal_cannot_store_does_not_stop_a_flatten(rig):
     await rig.aim(1)
-    rig.trader.page.event(EventKind.NOTICE, "file", "a name that is not UTF-8: caf\udce9")
+    rig.trader.page.add_payment(Payment("from the far future", 2**70, ZERO))
     rig.move(0.9)
     await sleep(10)
     assert rig.held == 0
-    assert all("surrogates" in fault for fault in rig.judge.faults if "intent" not in fault)
+    assert all("too large" in fault for fault in rig.judge.faults if "intent" not in fault)
     rig.judge.faults.clear()
+
+
+@scene("perpetual")
+async def test_a_reason_that_is_not_utf_8_blocks_no_commit(rig):
+    rig.trader.switches.latch(Switch.UNVALUED, "The venue said: caf\udce9")
+    await rig.aim(0.5, then_s=40)
+    assert rig.statuses() == ["filled"]
 
 
 @scene(("perpetual", "perpetual"))
