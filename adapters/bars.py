@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,6 +21,9 @@ class Bar(NamedTuple):
     roll_ratio: float = 1.0
     # The funding rates that were settled after this bar's open, up to and at its close.
     funding_rate: float = 0.0
+
+
+_make_bar = partial(tuple.__new__, Bar)  # `Bar._make`, without a Python call for each row
 
 
 @dataclass(frozen=True)
@@ -50,4 +54,4 @@ class Bars:
 
     def __iter__(self) -> Iterator[Bar]:
         columns = (getattr(self, name).tolist() for name in Bar._fields)
-        return map(Bar._make, zip(*columns, strict=True))
+        return map(_make_bar, zip(*columns, strict=True))

@@ -7,7 +7,6 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import chain
 
 from adapters.market import ZERO, Fill, Order, Payment
 
@@ -30,8 +29,16 @@ class Decision:
     limits: str = ""
 
     def row(self, book: int | None) -> Row:
-        held = str(self.position), str(self.equity)
-        return book, self.time_ms, self.trading_day, self.model, self.target, *held, self.limits
+        return (
+            book,
+            self.time_ms,
+            self.trading_day,
+            self.model,
+            self.target,
+            str(self.position),
+            str(self.equity),
+            self.limits,
+        )
 
 
 @dataclass(slots=True)
@@ -89,5 +96,7 @@ def put(connection: sqlite3.Connection, table: str, rows: Sequence[Row]) -> None
     for start in range(0, len(rows), _ROWS_PER_STATEMENT):
         batch = rows[start : start + _ROWS_PER_STATEMENT]
         marks = ",".join([f"({','.join('?' * len(batch[0]))})"] * len(batch))
-        values = list(chain.from_iterable(batch))
+        values: list[object] = []
+        for row in batch:
+            values += row
         connection.execute(f"REPLACE INTO {table} VALUES {marks}", values)  # noqa: S608

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 
 from adapters.bars import Bar
 from adapters.market import ZERO, Quote, to_decimal
@@ -175,11 +176,13 @@ class Player:
             self.moment = 2 * (self._bar.time_ms + self._tape.bars.interval_ms)
 
     def _read_from(self, index: int) -> Iterator[tuple[Bar, int, int]]:
-        tape = self._tape
-        for start in range(index, len(tape.bars), _BATCH_BARS):
-            rows = slice(start, start + _BATCH_BARS)
-            days, locked = tape.trading_days[rows].tolist(), tape.locked_sides[rows].tolist()
-            yield from zip(tape.bars[rows], days, locked, strict=True)
+        starts = range(index, len(self._tape.bars), _BATCH_BARS)
+        return chain.from_iterable(map(self._read_batch, starts))
+
+    def _read_batch(self, start: int) -> Iterator[tuple[Bar, int, int]]:
+        tape, rows = self._tape, slice(start, start + _BATCH_BARS)
+        days, locked = tape.trading_days[rows].tolist(), tape.locked_sides[rows].tolist()
+        return zip(tape.bars[rows], days, locked, strict=True)
 
     def _find_place(self, start: int) -> int:
         """Return the index of the next bar to play. A new run first journals its history."""

@@ -69,9 +69,10 @@ class DecisionLog:
         """Add these, and the switches in force, to what kept the position from the target."""
         decision, in_force = self._state.decision, self._switches.in_force
         if decision and (limits or in_force):
-            known = decision.limits.split(",") if decision.limits else ()
-            noted = ",".join(dict.fromkeys((*known, *in_force, *limits)))
-            if noted != decision.limits:
+            if decision.limits or in_force or len(limits) > 1:
+                known = decision.limits.split(",") if decision.limits else ()
+                limits = list(dict.fromkeys((*known, *in_force, *limits)))
+            if (noted := ",".join(limits)) != decision.limits:
                 decision.limits = noted
                 self._page.save_decision(decision)
 

@@ -32,6 +32,7 @@ class Sizer:
         self._collar = collar
         margin = instrument.margin_rate
         self._cap = min(leverage, ONE / margin) if margin else leverage
+        self._trim_past = TRIM_PAST_CAP * self._cap
         self._cap_name = "margin" if self._cap < leverage else "exposure-cap"
         self.costs: Costs = instrument.costs.entries[-1]
 
@@ -40,7 +41,7 @@ class Sizer:
         return self._leverage * equity / (price * self._instrument.multiplier)
 
     def has_drifted(self, held: Decimal, equity: Decimal, price: Decimal) -> bool:
-        return abs(held) * price * self._instrument.multiplier > TRIM_PAST_CAP * self._cap * equity
+        return abs(held) * price * self._instrument.multiplier > self._trim_past * equity
 
     def wanted(
         self, target: float, held: Decimal, equity: Decimal, quote: Quote, limits: list[str]

@@ -42,7 +42,7 @@ def part_of(stack):
 def sample(folder, bars):
     py_spy = Path(os.environ["PEER_PYTHON"]).with_name("py-spy")
     file, samples = write_bars(folder / "bars.csv", bars), folder / "samples"
-    record = [py_spy, "record", "--format=raw", "--rate=500", "--nonblocking", "-o", samples]
+    record = [py_spy, "record", "--format=raw", "--rate=200", "-o", samples]
     replay = [TILLERD, "replay", file, "--out", folder / "run", *REPLAY_OPTIONS]
     # py-spy may exit with an error when its child ends between two samples.
     subprocess.run([*record, "--", *replay], capture_output=True, check=False)
