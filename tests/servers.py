@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
 
 import aiohttp
 import aiomqtt
@@ -15,6 +16,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.waiting import PATIENCE_S, eventually
+
+# Each process has its own, below those that the kernel hands out, so that none is taken meanwhile.
+_PORTS = count(10_000 + os.getpid() % 40 * 500)
 
 
 def program(name):
@@ -25,8 +29,9 @@ def program(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as listener:
+            return listener.getsockname()[1]
 
 
 async def get(port, path, **options):

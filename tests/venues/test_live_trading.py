@@ -1,7 +1,6 @@
 """The installed command, in live mode, against each fake exchange."""
 
 import csv
-import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -13,6 +12,7 @@ import pytest
 from strategies.bundle import load_model
 from strategies.catalog import load_strategy
 from tests.in_process import tillerd
+from tests.servers import free_port
 from tests.venues.faults import KINDS
 from tests.venues.front import API_KEY, PASSWORD, SECRET
 from tests.venues.kills import survive_kills
@@ -122,8 +122,7 @@ def test_a_dead_hosts_stop_fires_and_the_restart_books_it_and_halts(tmp_path):
 
 
 def test_no_fault_doubles_an_order_or_puts_a_secret_in_any_output(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     tables = {"metrics": {"port": port}, "log": {"level": "debug"}}
     tables["venue"] = {"timeout_s": 2, "receive_window_s": 1}
     with FakeVenue("binanceusdm") as fake:
