@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import math
 import time
-from collections.abc import Awaitable, Callable
 from decimal import Decimal
 
 from adapters.hours import DAY_MS, day_date
@@ -15,6 +13,7 @@ from service.loops.containment import Containment
 from service.loops.hooks import OnDecision, RequestRetrain
 from service.loops.intake import Intake
 from service.loops.marking import Marker
+from service.loops.upkeep import Upkeep, next_beat_s
 from service.status import Switch
 from service.trading.portfolio import Portfolio
 
@@ -36,19 +35,16 @@ class LiveLoop:
         self._intake = Intake(book, feed, self.wake)
         self._contained = Containment(book)
         self._marker = Marker(book.trader, feed, portfolio, self._contained)
+        self._upkeep = Upkeep(book, venue, self._marker, self._contained, self._settings, self.wake)
         self._stopping = False
         self._day: int | None = None
         self._timed_decisions = self._earlier_decisions = book.trader.state.decisions
-        self._orphans_cleared = False
-        self._reconcile_at_s = -math.inf
-        self._chores: list[Callable[[], Awaitable[None]]] = []  # what reconciling has yet to do
-        self._reconnects = venue.reconnects
         self._retrain: asyncio.Future[None] | None = None
         self.cycled_s = time.monotonic()
 
     @property
     def ready(self) -> bool:
-        return self._intake.started and self._orphans_cleared
+        return self._intake.started and self._upkeep.orphans_cleared
 
     def wake(self) -> None:
         self._woken.set()
@@ -83,7 +79,7 @@ class LiveLoop:
             self._follow_clock()
         with self._contained("recovering orders"):
             await self._trader.execution.recover(self._venue_ms())
-        await self._cancel_orphans()
+        await self._upkeep.cancel_orphans()
 
     async def _cycle(self, request_retrain: RequestRetrain, on_decision: OnDecision) -> None:
         with self._contained("reading the clock"):
@@ -93,8 +89,8 @@ class LiveLoop:
             with self._contained("trading"):
                 await self._mark_and_trade()
         self._time_decision(on_decision)
-        await self._protect()
-        await self._reconcile()
+        await self._upkeep.protect()
+        await self._upkeep.reconcile()
         with self._contained("writing the journal"):
             self.book.page.secure()
         with self._contained("retraining"):
@@ -145,7 +141,7 @@ class LiveLoop:
             was_blind = marker.alarmed
             quote = await marker.mark()
             if was_blind and not marker.alarmed:
-                self._reconcile_at_s = -math.inf
+                self._upkeep.reconcile_soon()
             if self._intake.has_news:  # only the newest bar is traded
                 self._decide()
             if quote and self._may_act() and self._has_work(quote.mark):
@@ -160,61 +156,10 @@ class LiveLoop:
         trader, marker = self._trader, self._marker
         if trader.switches.flattening or (trader.must_roll and marker.alarmed):
             return True
-        return marker.trusted and self._orphans_cleared
+        return marker.trusted and self._upkeep.orphans_cleared
 
     def _has_work(self, price: Decimal) -> bool:
         return self._trader.wants_to_trade(price) or bool(self._trader.execution.in_flight())
-
-    async def _protect(self) -> None:
-        trader = self._trader
-        if trader.broker.holds_stops and trader.state.price:
-            with self._contained("placing the stop"):
-                await trader.protection.maintain(trader.state.decision_ms)
-
-    def _reconcile_is_due(self) -> bool:
-        overdue = asyncio.get_running_loop().time() >= self._reconcile_at_s
-        return overdue or self._venue.reconnects != self._reconnects or not self._orphans_cleared
-
-    async def _reconcile(self) -> None:
-        """Compare all with the venue when that is due, and whatever is in doubt in every cycle."""
-        trader, due = self._trader, self._reconcile_is_due()
-        if due:
-            self._reconnects = self._venue.reconnects
-            self._reconcile_at_s = _next_beat_s(self._settings.reconcile_interval_s)
-        # The venue's valuation is set against our own, which must be fresh and of what is held.
-        valued = self.book.market_open and self._marker.trusted and trader.knows_position
-        if valued and (due or trader.backing.in_doubt):
-            with self._contained("valuing the account"):
-                await trader.backing.follow_flows()
-        chores = [self._cancel_orphans, self._collect_funding] if due else []
-        if due or trader.reconciler.in_doubt:
-            chores.append(self._compare)
-        self._chores += [chore for chore in chores if chore not in self._chores]
-        await self._do_chores()
-
-    async def _do_chores(self) -> None:
-        """After a slow one, the rest wait for the next cycle: a mark or a flatten comes first."""
-        loop = asyncio.get_running_loop()
-        until_s = loop.time() + self._settings.mark_interval_s
-        while self._chores and loop.time() < until_s:
-            await self._chores.pop(0)()
-        if self._chores:
-            self.wake()
-
-    async def _collect_funding(self) -> None:
-        with self._contained("reading funding"):
-            await self._trader.reconciler.collect_funding()
-
-    async def _compare(self) -> None:
-        if price := self._trader.state.price:
-            with self._contained("comparing positions"):
-                await self._trader.reconciler.compare(price)
-            await self._protect()
-
-    async def _cancel_orphans(self) -> None:
-        with self._contained("listing open orders"):
-            await self._trader.reconciler.cancel_orphans()
-            self._orphans_cleared = True
 
     def _tend_retrain(self, request_retrain: RequestRetrain) -> None:
         if self._retrain and self._retrain.done():
@@ -238,7 +183,7 @@ class LiveLoop:
         if flattening or trader.execution.unsettled() or trader.reconciler.in_doubt:
             pause_s = min(pause_s, settings.confirm_delay_s)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(_next_beat_s(pause_s)):
+            async with asyncio.timeout_at(next_beat_s(pause_s)):
                 await self._woken.wait()
         self._woken.clear()
 
@@ -249,12 +194,7 @@ class LiveLoop:
             async with asyncio.timeout(_WIND_DOWN_S):
                 while True:
                     await execution.refresh(execution.unsettled())
-                    await self._protect()
+                    await self._upkeep.protect()
                     if not execution.unsettled():
                         return
                     await asyncio.sleep(self._settings.confirm_delay_s / 4)
-
-
-def _next_beat_s(period_s: float) -> float:
-    """Books that keep to one beat ask the venue at one moment, and so can share a request."""
-    return (round(asyncio.get_running_loop().time() / period_s) + 1) * period_s
