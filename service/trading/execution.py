@@ -12,14 +12,13 @@
 
 import asyncio
 import re
-from collections import Counter, deque
+from collections import Counter
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 import structlog
 
 from adapters.errors import OrderRefusedError, OrderWithdrawnError, VenueError
-from adapters.hours import MINUTE_MS
 from adapters.market import Order, OrderReport
 from adapters.ports import Broker
 from service.events import EventKind
@@ -27,6 +26,7 @@ from service.journal.rows import OrderRecord
 from service.journal.writer import Page
 from service.status import Switch
 from service.trading.ledger import Ledger
+from service.trading.order_rate import OrderRate
 from service.trading.settings import ExecutionSettings, RiskSettings
 from service.trading.switches import Effect, Switches
 
@@ -73,8 +73,7 @@ class Execution:
         # On the monotonic clock. After a restart the wait begins anew, which errs on the safe side.
         self._waiting_since_s: dict[str, float] = {}
         self._failures: dict[str, VenueError] = {}  # of the orders that got no clear answer
-        allowed = risk.max_orders_per_minute + 2 * (MINUTE_MS // interval_ms)
-        self._recent_ms: deque[int] = deque(maxlen=allowed)
+        self._rate = OrderRate(switches, risk, interval_ms)
 
     def new_id(self, decision_ms: int) -> str:
         """Return an id that spells out the book, the decision's bar and a count. None repeats."""
@@ -115,16 +114,7 @@ class Execution:
         return self._page.clock() - quoted_ms <= 1000 * self._settings.mark_interval_s
 
     def within_rate(self) -> bool:
-        """Say whether this minute has room for one more order. If it has not, latch."""
-        recent, now_ms = self._recent_ms, self._page.clock()
-        if recent and now_ms < recent[-1]:  # the clock was set back
-            recent.clear()
-        if len(recent) == recent.maxlen and now_ms - recent[0] < MINUTE_MS:
-            reason = f"More than {len(recent)} orders were wanted within a minute."
-            self._switches.latch(Switch.ORDER_RATE, reason)
-            recent.clear()
-            return False
-        return True
+        return self._rate.has_room(self._page.clock())
 
     async def send(self, order: Order, decision_ms: int, reason: str) -> OrderRecord:
         """Journal the intent, send it once, and follow it until it ends or its deadline passes."""
@@ -152,7 +142,7 @@ class Execution:
             self._failures[order.id] = error
             self._page.event(EventKind.ORDER_UNKNOWN, order.id, f"No clear answer came: {error}")
         if reason not in _PROTECTIVE:
-            self._recent_ms.append(order.time_ms)
+            self._rate.sent_ms.append(order.time_ms)
         if order.id in self.working and order.stop_price is None:
             await self._follow(record)
         return record
