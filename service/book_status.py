@@ -9,6 +9,7 @@ from service.book import DRIFT_BARS, Book
 from service.models.windows import adjusted_prices
 from service.status import BookStatus, ModelStatus
 from strategies.features import return_deviation
+from strategies.objectives import turnover
 
 
 def book_status(book: Book, wall_ms: int) -> BookStatus:
@@ -58,7 +59,7 @@ def _model_status(book: Book) -> ModelStatus:
     keeper = book.keeper
     card = keeper.model.card if keeper.model else None
     age_ms = book.page.clock() - keeper.state.lineage[-1].checked_until_ms if card else None
-    moves = np.abs(np.diff(book.recent_targets))
+    targets = np.array(book.recent_targets)
     return ModelStatus(
         id=keeper.label if keeper.policy else None,
         age_s=None if age_ms is None else max(0, age_ms) / 1000,
@@ -68,7 +69,7 @@ def _model_status(book: Book) -> ModelStatus:
         last_retrain_s=keeper.last_retrain_s,
         input_drift=_input_drift(book, card.return_deviation) if card else None,
         expected_turnover=card.turnover if card else None,
-        realised_turnover=float(moves.mean()) if len(moves) else None,
+        realised_turnover=turnover(targets) if len(targets) > 1 else None,
     )
 
 

@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 import structlog
 from pydantic import TypeAdapter
 
+from adapters.loop_clock import loop_s
 from adapters.ports import Venue
 from adapters.wall_clock import wall_ms
 from service.control import Command, Reply
@@ -99,7 +100,7 @@ class Daemon:
         while True:
             try:
                 self._take_commands()
-                if (now_s := asyncio.get_running_loop().time()) >= status_at_s:
+                if (now_s := loop_s()) >= status_at_s:
                     status_at_s = now_s + _STATUS_INTERVAL_S
                     heartbeat(self.loop.idle_s)
                     self._write_status()

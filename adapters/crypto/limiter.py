@@ -11,6 +11,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from adapters.errors import OrderWithdrawnError, VenueError
+from adapters.loop_clock import loop_s
 
 _HISTORY_ALONE = 0.4
 _GIVE_WAY_S = 0.1
@@ -47,7 +48,7 @@ class _Window:
         self.waiting: Counter[Priority] = Counter()
 
     def wait_s(self, limit: Limit, weight: float, priority: Priority) -> float:
-        now_s = _loop_s()
+        now_s = loop_s()
         while self.lapsing and self.lapsing[0][0] <= now_s:
             self.used -= self.lapsing.popleft()[1]
         ceiling = max(weight, limit.weight * priority.share)
@@ -68,11 +69,11 @@ class Limiter:
 
     @property
     def is_paused(self) -> bool:
-        return _loop_s() < self._paused_until_s
+        return loop_s() < self._paused_until_s
 
     def pause(self, seconds: float) -> None:
         """Send nothing for a while: exchanges ban a client that carries on after a 429."""
-        self._paused_until_s = max(self._paused_until_s, _loop_s() + seconds)
+        self._paused_until_s = max(self._paused_until_s, loop_s() + seconds)
 
     @asynccontextmanager
     async def turn(
@@ -92,21 +93,21 @@ class Limiter:
             yield
         finally:
             for limit, weight in charges:
-                self._windows[limit].lapsing.append((_loop_s() + limit.window_s, weight))
+                self._windows[limit].lapsing.append((loop_s() + limit.window_s, weight))
 
     async def _wait(
         self, charges: Charges, priority: Priority, confirm: Callable[[], None] | None
     ) -> None:
-        give_up_s = _loop_s() + priority.patience_s
+        give_up_s = loop_s() + priority.patience_s
         while True:
             if confirm:
                 confirm()
             waits = {x: self._windows[x].wait_s(x, weight, priority) for x, weight in charges}
             fullest = max(waits, key=waits.__getitem__)
-            wait_s = max(waits[fullest], self._paused_until_s - _loop_s())
+            wait_s = max(waits[fullest], self._paused_until_s - loop_s())
             if wait_s <= 0:
                 return
-            if _loop_s() + wait_s > give_up_s:
+            if loop_s() + wait_s > give_up_s:
                 failure = OrderWithdrawnError if confirm else VenueError
                 raise failure(f"the rate limit allows no request for another {wait_s:.0f} s")
             self._windows[fullest].waiting[priority] += 1
@@ -114,7 +115,3 @@ class Limiter:
                 await asyncio.sleep(min(wait_s, _CONFIRM_EVERY_S) if confirm else wait_s)
             finally:
                 self._windows[fullest].waiting[priority] -= 1
-
-
-def _loop_s() -> float:
-    return asyncio.get_running_loop().time()

@@ -14,6 +14,7 @@ from ib_async import IB, Contract, ContractDetails, Future, RequestError, Startu
 from adapters.backoff import Backoff
 from adapters.errors import InputError, VenueError
 from adapters.ibkr.config import IbConfig
+from adapters.loop_clock import loop_s
 
 _Answer = TypeVar("_Answer")
 _EXCHANGE = "HKFE"
@@ -94,15 +95,15 @@ class Gateway:
 
     async def check_clock(self) -> None:
         """Measure the skew, seldom: a gateway ignores the question when it comes too often."""
-        if _loop_s() >= self._next_clock_check_s:
+        if loop_s() >= self._next_clock_check_s:
             await self.listing("the time", self._measure_skew)
 
     async def _measure_skew(self, client: IB) -> None:
-        if _loop_s() < self._next_clock_check_s:  # another caller has just done it
+        if loop_s() < self._next_clock_check_s:  # another caller has just done it
             return
         asked_ms = self.clock_ms()
         moment = await client.reqCurrentTimeAsync()
-        self._next_clock_check_s = _loop_s() + _CLOCK_CHECK_S
+        self._next_clock_check_s = loop_s() + _CLOCK_CHECK_S
         if self.clock_ms() - asked_ms < _SLOWEST_CLOCK_ANSWER_MS:
             # IB tells whole seconds.
             self.clock_skew_ms = self.clock_ms() - int(moment.timestamp()) * 1000 - 500
@@ -130,7 +131,7 @@ class Gateway:
     async def _connected(self) -> IB:
         async with self._connecting:
             if self._client is None or not self._client.isConnected():
-                if _loop_s() < self._next_attempt_s:
+                if loop_s() < self._next_attempt_s:
                     raise VenueError(self._failure)
                 self._client = await self._connect()
                 self.connections += 1
@@ -149,7 +150,7 @@ class Gateway:
         try:
             await _log_in(client, config)
         except (OSError, RequestError) as error:
-            self._next_attempt_s = _loop_s() + self._pauses_s.next()
+            self._next_attempt_s = loop_s() + self._pauses_s.next()
             cause = str(error) or "no answer"
             self._failure = (
                 f"Cannot use the IB gateway at {config.host}:{config.port} ({cause}). Check that "
@@ -187,7 +188,3 @@ def _drop(client: IB) -> None:
     client.wrapper.connectionClosed()  # type: ignore[no-untyped-call]
     with suppress(OSError):
         client.client.disconnect()  # type: ignore[no-untyped-call]
-
-
-def _loop_s() -> float:
-    return asyncio.get_running_loop().time()

@@ -11,6 +11,7 @@ import ib_async as ib
 from adapters.errors import OrderRefusedError
 from adapters.ibkr.gateway import Gateway
 from adapters.ibkr.orders import STOP, to_ticket
+from adapters.loop_clock import loop_s
 from adapters.market import Order
 from adapters.ports import Confirm
 
@@ -52,7 +53,7 @@ async def place(gateway: Gateway, order: Order, account: str, confirm: Confirm) 
 
 def _would_queue(wire: ib.Client) -> bool:
     """The client holds back what exceeds IB's message rate, and nothing can be taken back out."""
-    since_s = asyncio.get_running_loop().time() - wire.RequestsInterval
+    since_s = loop_s() - wire.RequestsInterval
     return bool(wire._msgQ) or sum(sent_s >= since_s for sent_s in wire._timeQ) >= wire.MaxRequests
 
 

@@ -1,6 +1,5 @@
 """Lets one part of a book's cycle fail alone, and tells of each kind of failure once a minute."""
 
-import asyncio
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 import structlog
 
 from adapters.errors import VenueError
+from adapters.loop_clock import loop_s
 from service.book import Book
 from service.events import EventKind
 
@@ -40,7 +40,7 @@ class Containment:
             _log.warning("venue-error", book=self._book.plan.name, doing=doing, error=str(error))
 
     def _is_news(self, fault: str) -> bool:
-        now_s = asyncio.get_running_loop().time()
+        now_s = loop_s()
         if now_s - self._told_s.get(fault, -math.inf) < _REPEAT_S:
             return False
         self._told_s[fault] = now_s

@@ -1,9 +1,9 @@
 """What a book does at the venue besides trading: it keeps its stop, and reconciles."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Callable
 
+from adapters.loop_clock import loop_s
 from adapters.ports import Venue
 from service.book import Book
 from service.loops.containment import Containment
@@ -43,7 +43,7 @@ class Upkeep:
                 await trader.protection.maintain(trader.state.decision_ms)
 
     def _is_due(self) -> bool:
-        overdue = asyncio.get_running_loop().time() >= self._due_at_s
+        overdue = loop_s() >= self._due_at_s
         return overdue or self._venue.reconnects != self._reconnects or not self.orphans_cleared
 
     async def reconcile(self) -> None:
@@ -65,9 +65,8 @@ class Upkeep:
 
     async def _do_chores(self) -> None:
         """After a slow one, the rest wait for the next cycle: a mark or a flatten comes first."""
-        loop = asyncio.get_running_loop()
-        until_s = loop.time() + self._settings.mark_interval_s
-        while self._chores and loop.time() < until_s:
+        until_s = loop_s() + self._settings.mark_interval_s
+        while self._chores and loop_s() < until_s:
             await self._chores.pop(0)()
         if self._chores:
             self._wake()
@@ -90,4 +89,4 @@ class Upkeep:
 
 def next_beat_s(period_s: float) -> float:
     """Books that keep to one beat ask the venue at one moment, and so can share a request."""
-    return (round(asyncio.get_running_loop().time() / period_s) + 1) * period_s
+    return (round(loop_s() / period_s) + 1) * period_s

@@ -18,7 +18,9 @@ from decimal import Decimal
 
 import structlog
 
+from adapters.backoff import Backoff
 from adapters.errors import OrderRefusedError, OrderWithdrawnError, VenueError
+from adapters.loop_clock import loop_s
 from adapters.market import Order, OrderReport
 from adapters.ports import Broker
 from service.events import EventKind
@@ -171,13 +173,12 @@ class Execution:
             raise OrderWithdrawnError("The price that it was sized at is too old.")
 
     async def _follow(self, record: OrderRecord) -> None:
-        pause_s = _FIRST_POLL_PAUSE_S
+        pauses_s = Backoff(_FIRST_POLL_PAUSE_S, self._settings.order_deadline_s / 4)
         while True:
             await self._refresh(record)
             if record.order.id not in self.working or record.cancelling:
                 return
-            await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s, self._settings.order_deadline_s / 4)
+            await asyncio.sleep(pauses_s.next())
 
     async def _refresh(self, record: OrderRecord) -> bool:
         order = record.order
@@ -254,7 +255,7 @@ class Execution:
         self._failures.pop(record.order.id, None)
 
     def _waited_s(self, record: OrderRecord) -> float:
-        now_s = asyncio.get_running_loop().time()
+        now_s = loop_s()
         return now_s - self._waiting_since_s.setdefault(record.order.id, now_s)
 
     def _announce(self, order: Order, quantity: Decimal, price: Decimal, fee: Decimal) -> None:

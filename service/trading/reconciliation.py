@@ -1,8 +1,8 @@
 """Keeping a book in step with the venue, which owns the position."""
 
-import asyncio
 from decimal import Decimal
 
+from adapters.loop_clock import loop_s
 from adapters.market import ZERO, Fill, Instrument
 from adapters.ports import Broker
 from service.events import EventKind
@@ -51,7 +51,7 @@ class Reconciler:
         stops ordering, and is taken over at `price` so that the loss switches guard what is held.
         """
         execution, ledger = self._execution, self._ledger
-        now_s = asyncio.get_running_loop().time()  # of the reading: a slow look-up proves nothing
+        now_s = loop_s()  # of the reading: a slow look-up proves nothing
         answered = await execution.refresh(list(execution.working.values()))
         if held == ledger.position or not answered or execution.unsettled():
             self._dispute = None
