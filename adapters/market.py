@@ -1,24 +1,106 @@
-"""Instruments, orders and fills. Money and quantities are decimal; times are UTC milliseconds.
+"""Instruments and their costs, orders and fills.
 
+Money and quantities are decimal, and times are UTC milliseconds.
 A quantity is signed (positive buys, or is long) and counts the venue's own units: contracts on a
 derivative, coins on spot. Its value is quantity x multiplier x price.
 """
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
-from adapters.costs import CostSchedule
-from adapters.hours import AlwaysOpen, Hours
+import numpy as np
+from numpy.typing import NDArray
+
+from adapters.times.hours import AlwaysOpen, Hours
 
 ZERO = Decimal(0)
+BASIS_POINT = Decimal("0.0001")
 
 
 @lru_cache(maxsize=4096)  # prices lie on a grid, so they recur
 def to_decimal(number: float) -> Decimal:
     """Return the decimal that was written down, not the binary fraction that stands for it."""
     return Decimal(str(number))
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The costs of one side of a trade. Rates are fractions of the value traded."""
+
+    fee_rate: Decimal = Decimal(0)
+    fee_per_contract: Decimal = Decimal(0)
+    same_day_close_rate: Decimal | None = None  # replaces `fee_rate` for what was opened that day
+    slippage_points: Decimal = Decimal(0)
+    impact_points_per_contract: Decimal = Decimal(0)  # slippage that grows with the order
+
+    def slippage(self, size: Decimal) -> Decimal:
+        """Return how far the price moves against an order for `size` contracts."""
+        return self.slippage_points + self.impact_points_per_contract * size
+
+    def fee(self, size: Decimal, contract_value: Decimal, same_day_size: Decimal) -> Decimal:
+        """Return the fee for `size` contracts, of which `same_day_size` close that day's opens."""
+        fee = size * (self.fee_rate * contract_value + self.fee_per_contract)
+        if same_day_size and self.same_day_close_rate is not None:
+            fee += same_day_size * contract_value * (self.same_day_close_rate - self.fee_rate)
+        return fee
+
+    def describe(self, currency: str) -> str:
+        parts = [
+            (self.fee_rate / BASIS_POINT, "{} bp"),
+            (self.fee_per_contract, f"{currency} {{}} a contract"),
+            (self.slippage_points, "{} points of slippage"),
+            (self.impact_points_per_contract, "{} points more for each contract"),
+        ]
+        text = " + ".join(form.format(_plain(value)) for value, form in parts if value)
+        text = f"{text or 'nothing'} per side"
+        if self.same_day_close_rate is not None:
+            text += f" ({_plain(self.same_day_close_rate / BASIS_POINT)} bp to close the same day)"
+        return text
+
+
+@dataclass(frozen=True)
+class CostSchedule:
+    """Costs by the trading day from which they apply. The first entry also covers earlier days."""
+
+    first_days: tuple[int, ...] = (0,)
+    entries: tuple[Costs, ...] = (Costs(fee_rate=5 * BASIS_POINT),)
+
+    @classmethod
+    def flat(cls, cost_bps: Decimal) -> Self:
+        """Replace fees and slippage together by one rate."""
+        return cls(entries=(Costs(fee_rate=cost_bps * BASIS_POINT),))
+
+    def on(self, trading_day: int) -> Costs:
+        return self.entries[bisect_right(self.first_days, trading_day, lo=1) - 1]
+
+    def rates(
+        self,
+        trading_days: NDArray[np.int64],
+        prices: NDArray[np.float64],
+        multiplier: Decimal,
+        *,
+        intraday: bool,
+    ) -> NDArray[np.float64]:
+        """Return each bar's cost per side for one contract, as a fraction of its value.
+
+        An intraday trader opens with one side and closes, that same day, with the other.
+        """
+        one, same_day_size = Decimal(1), Decimal("0.5") if intraday else Decimal(0)
+        terms = []
+        for costs in self.entries:
+            fixed = costs.fee(one, Decimal(0), same_day_size)
+            rate = costs.fee(one, one, same_day_size) - fixed
+            terms.append((float(rate), float(fixed / multiplier + costs.slippage(one))))
+        rows = np.array(terms)[np.searchsorted(self.first_days[1:], trading_days, side="right")]
+        rates: NDArray[np.float64] = rows[:, 0] + rows[:, 1] / prices
+        return rates
+
+
+def _plain(number: Decimal) -> str:
+    return f"{number.normalize():f}"
 
 
 class Expiries(Protocol):
@@ -45,6 +127,12 @@ class Instrument:
     costs: CostSchedule = field(default_factory=CostSchedule)
     hours: Hours = field(default_factory=AlwaysOpen)
     expiries: Expiries | None = None
+    # Every session in which it trades, where `hours` has only those that the book chose.
+    exchange_hours: Hours | None = None
+    is_trading: bool = True  # False while the venue has paused it, or is delisting it
+    # The venue itself keeps a closing order from opening a position: reduce-only, or spot.
+    cannot_overshoot: bool = False
+    funding_is_assumed: bool = False  # its bars carry a base rate, which longs pay and no one earns
 
     @property
     def smallest_lot(self) -> Decimal:
@@ -61,10 +149,11 @@ class Quote(NamedTuple):
     mark: Decimal
     bid: Decimal | None
     ask: Decimal | None
+    time_ms: int | None = None  # the venue's own timestamp, where it gives one
 
 
 class Order(NamedTuple):
-    """A limit order or, with `stop_price`, a resting order to trade at market past that price."""
+    """A limit order, a market order if it has no limit, or a stop that rests until its price."""
 
     id: str  # ours: at most 18 letters and digits
     symbol: str
@@ -94,6 +183,23 @@ class OrderReport(NamedTuple):
     fills: tuple[Fill, ...] = ()
 
 
+class AccountTrade(NamedTuple):
+    """A fill from the account's own history, whoever caused it."""
+
+    fill: Fill
+    order_id: str = ""  # the client id of its order or stop, where the venue can tell
+    is_liquidation: bool = False
+
+
+class Transfer(NamedTuple):
+    """Money or coins that were moved into the account (positive) or out of it."""
+
+    id: str
+    time_ms: int
+    currency: str
+    amount: Decimal
+
+
 class Payment(NamedTuple):
     """Funding, in the instrument's currency: positive when it is received."""
 
@@ -109,3 +215,5 @@ class Account(NamedTuple):
     free_cash: Decimal | None = None  # on spot, what a purchase may spend
     # Liquidation comes after the price has moved this fraction against a newly opened position.
     liquidation_move: Decimal | None = None
+    cash: Decimal | None = None  # without coins or unrealised profit, so that no price moves it
+    base_rate: Decimal = Decimal(1)  # what one unit of the account's own currency is worth

@@ -4,12 +4,21 @@ Every coroutine here, bar the stream, ends within a deadline. A failure raises `
 never passed off as an empty answer.
 """
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Container, Sequence
 from decimal import Decimal
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from adapters.bars import Bar, Bars
-from adapters.market import Account, Instrument, Order, OrderReport, Payment, Quote
+from adapters.market import (
+    Account,
+    AccountTrade,
+    Instrument,
+    Order,
+    OrderReport,
+    Payment,
+    Quote,
+    Transfer,
+)
 
 # It raises `OrderWithdrawnError` if the order should no longer go out.
 Confirm = Callable[[Order], None]
@@ -36,11 +45,15 @@ class BarFeed(Protocol):
 
 
 class Broker(Protocol):
-    """One instrument's orders and position in one account."""
+    """One instrument's orders and position in one account. Calls may overlap."""
 
     @property
     def holds_stops(self) -> bool:
-        """Whether a reduce-only stop can rest at the venue."""
+        """Whether a stop can rest at the venue.
+
+        Where a stop ties up the position, as on spot, `submit` first cancels as many of our own
+        as a closing order or a new stop needs out of its way.
+        """
 
     @property
     def request_lifetime_s(self) -> float:
@@ -54,6 +67,7 @@ class Broker(Protocol):
     async def submit(self, order: Order, confirm: Confirm = always_wanted) -> OrderReport:
         """Send the order at most once. A broker that may wait calls `confirm` after the last wait.
 
+        A limit is moved inside the venue's price band, where that is known.
         Only `OrderRefusedError` and `OrderWithdrawnError` mean that the order does not exist.
         """
 
@@ -70,12 +84,33 @@ class Broker(Protocol):
         """Return the funding that was settled at or after `since_ms`, oldest first."""
 
 
+@runtime_checkable
+class TradeHistory(Protocol):
+    """A broker whose venue lists the account's trades: the evidence for a changed position."""
+
+    async def trades(
+        self, symbol: str, since_ms: int, known_fill_ids: Container[str]
+    ) -> Sequence[AccountTrade]:
+        """Return the other fills at or after `since_ms`, oldest first, liquidations included.
+
+        A fill has the id that `lookup` gives it. The list goes back as far as the venue keeps it.
+        """
+
+
+@runtime_checkable
+class TransferHistory(Protocol):
+    """A broker whose venue lists deposits and withdrawals: the evidence for a changed balance."""
+
+    async def transfers(self, since_ms: int) -> Sequence[Transfer]:
+        """Return those of the whole account, in any currency, at or after `since_ms`."""
+
+
 class Venue(Protocol):
     """One connection, shared by all books. `InputError` means that it is not fit to trade."""
 
     @property
     def clock_skew_ms(self) -> int:
-        """The local clock minus the venue's, as last measured."""
+        """The local clock minus the venue's. It follows a step of the local clock at once."""
 
     @property
     def reconnects(self) -> int:
@@ -83,7 +118,11 @@ class Venue(Protocol):
 
     async def connect(self) -> None: ...
 
-    async def instrument(self, name: str) -> Instrument: ...
+    async def instrument(self, name: str) -> Instrument:
+        """Return its specification as it is now. It is asked again on a timer and after a refusal.
+
+        A paused market is no error: its `is_trading` is False.
+        """
 
     def feed(self, instrument: Instrument, interval_ms: int) -> BarFeed: ...
 

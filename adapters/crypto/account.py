@@ -10,8 +10,8 @@ from adapters.crypto.dialects.trading import Balance, TradingDialect
 from adapters.crypto.limiter import Priority
 from adapters.crypto.quotes import FEW_MARKETS, REUSE_S
 from adapters.crypto.sharing import SharedRequest
-from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS
 from adapters.market import ZERO, Order, Payment
+from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS
 
 _NO_BALANCE = Balance(ZERO, ZERO)
 _POSITION_SPACING_S = 0.25

@@ -9,8 +9,8 @@ from adapters.crypto.client import Client
 from adapters.crypto.dialects.public import Json, Market
 from adapters.crypto.limiter import Priority
 from adapters.errors import InputError
-from adapters.hours import DAY_MS, FIRST_MONDAY, WEEK_MS
-from adapters.intervals import format_interval
+from adapters.times.hours import DAY_MS, FIRST_MONDAY, WEEK_MS
+from adapters.times.intervals import format_interval
 
 _LONGEST_MARGIN_MS = 1500
 

@@ -16,7 +16,6 @@ import ccxt
 import ccxt.async_support
 import ccxt.pro
 
-from adapters.backoff import Backoff
 from adapters.crypto.clock import VenueClock, monotonic_ms
 from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import PublicDialect
@@ -24,6 +23,7 @@ from adapters.crypto.limiter import Charges, Limiter, Priority
 from adapters.crypto.sharing import SharedRequest, Tasks
 from adapters.crypto.transport import ReplyError, open_session, rebase, scrub
 from adapters.errors import InputError, OrderWithdrawnError, VenueError
+from adapters.support.waiting import Backoff
 
 Answer = TypeVar("Answer")
 

@@ -2,7 +2,7 @@
 
 import time
 
-from adapters.wall_clock import wall_ms
+from adapters.times.wall_clock import wall_ms
 
 _SLOW_READING_MS = 100
 

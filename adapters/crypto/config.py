@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from adapters.errors import InputError
-from adapters.loopback import is_loopback
+from adapters.support.loopback import is_loopback
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import structlog
 
-from adapters.backoff import Backoff
 from adapters.bars import Bar, Bars
 from adapters.crypto.candles import Candles
 from adapters.crypto.client import Client
@@ -17,6 +16,7 @@ from adapters.crypto.limiter import Priority
 from adapters.crypto.sockets import Sockets
 from adapters.errors import VenueError
 from adapters.market import Quote
+from adapters.support.waiting import Backoff
 
 _LONGEST_PAUSE_S = 30
 _PUSHES_KEPT = 16

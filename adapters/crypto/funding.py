@@ -8,7 +8,7 @@ from adapters.bars import Bar
 from adapters.crypto.client import Client
 from adapters.crypto.dialects.public import Market, number
 from adapters.crypto.limiter import Priority
-from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS
+from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS
 
 Rates = dict[int, float]  # by the time of settlement
 

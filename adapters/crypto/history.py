@@ -16,8 +16,8 @@ from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import Market
 from adapters.crypto.funding import FundingRates
 from adapters.crypto.limiter import Priority
-from adapters.disk import replacing, sync
-from adapters.hours import MINUTE_MS, WEEK_MS
+from adapters.support.disk import replacing, sync
+from adapters.times.hours import MINUTE_MS, WEEK_MS
 
 PAGE_BARS = 1000
 _HOLE_MAY_FILL_MS = WEEK_MS

@@ -6,10 +6,9 @@ from typing import Any
 
 import ccxt
 
-from adapters.costs import Costs, CostSchedule
 from adapters.crypto.dialects.public import Json, Market, PublicDialect, number, positive
 from adapters.errors import InputError
-from adapters.market import ZERO, Instrument
+from adapters.market import ZERO, Costs, CostSchedule, Instrument
 
 _FINEST_STEP = Decimal("1e-8")
 

@@ -11,7 +11,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from adapters.errors import OrderWithdrawnError, VenueError
-from adapters.loop_clock import loop_s
+from adapters.support.waiting import loop_s
 
 _HISTORY_ALONE = 0.4
 _GIVE_WAY_S = 0.1

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import ccxt
 
-from adapters.backoff import Backoff
 from adapters.bars import Bar
 from adapters.crypto.candles import Candles, read_bar
 from adapters.crypto.client import Client
 from adapters.errors import VenueError
+from adapters.support.waiting import Backoff
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 60
 _LONGEST_SILENCE_S = 60

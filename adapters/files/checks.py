@@ -10,8 +10,8 @@ from adapters.files.findings import Findings
 from adapters.files.labels import label_of
 from adapters.files.options import ReadOptions
 from adapters.files.rows import NUMBERS
-from adapters.hours import DAY_MS, HOUR_MS
-from adapters.wording import counted
+from adapters.support.wording import counted
+from adapters.times.hours import DAY_MS, HOUR_MS
 
 _OPEN, _HIGH, _LOW, _CLOSE = map(pl.col, PRICES)
 _HAS_RANGE = (_LOW > 0) & (_HIGH > 0)

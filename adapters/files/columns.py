@@ -12,7 +12,7 @@ from adapters.files.names import AFFIXED, names_another_figure, unit_in, words
 from adapters.files.numbers import proven_mark, read_numbers, tidy
 from adapters.files.options import ReadOptions
 from adapters.files.stamp_columns import clock_roles, date_roles, stamp_parts
-from adapters.wording import listed, quoted
+from adapters.support.wording import listed, quoted
 
 PRICES = ("open", "high", "low", "close")
 ROLES = ("time", "clock", *PRICES, "volume", "funding", "symbol")

@@ -6,7 +6,7 @@ from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
 
-from adapters.hours import HOUR_MS, MINUTE_MS, day_number
+from adapters.times.hours import HOUR_MS, MINUTE_MS, day_number
 
 ORDERS = ("dmy", "mdy", "ymd")
 YEARS = range(1800, 2200)

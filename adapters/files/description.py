@@ -6,9 +6,9 @@ from typing import Any
 from adapters.files.options import ReadOptions
 from adapters.files.reader import read_prices
 from adapters.files.survey import find_gaps, find_jumps
-from adapters.intervals import format_interval
 from adapters.market import Instrument
-from adapters.wording import counted, listed, quoted
+from adapters.support.wording import counted, listed, quoted
+from adapters.times.intervals import format_interval
 
 _SHOWN = 5
 

@@ -10,11 +10,11 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from adapters.bars import Bar, Bars
-from adapters.disk import sync
 from adapters.errors import InputError
-from adapters.hours import DAY_MS
-from adapters.intervals import format_interval
-from adapters.wall_clock import wall_ms
+from adapters.support.disk import sync
+from adapters.times.hours import DAY_MS
+from adapters.times.intervals import format_interval
+from adapters.times.wall_clock import wall_ms
 
 _AKSHARE_SYMBOLS = ("IF", "CSI300")
 _CHINA = "Asia/Shanghai"

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import SupportsInt
 
-from adapters.wording import counted
+from adapters.support.wording import counted
 
 
 @dataclass

@@ -7,7 +7,7 @@ import polars as pl
 
 from adapters.errors import InputError
 from adapters.files.checks import Checks
-from adapters.wording import listed, quoted
+from adapters.support.wording import listed, quoted
 
 _CONTRACT = r"(?i)(?:^|[^a-z]){}(\d\d(?:0[1-9]|1[0-2]))(?:\D|$)"
 

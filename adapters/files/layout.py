@@ -8,7 +8,7 @@ from adapters.errors import InputError
 from adapters.files.cells import Row, holds_value, is_data, is_stamp
 from adapters.files.names import Meaning, meaning
 from adapters.files.tables import Table
-from adapters.wording import quoted
+from adapters.support.wording import quoted
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import polars as pl
 
 from adapters.errors import InputError
-from adapters.wording import quoted
+from adapters.support.wording import quoted
 
 MARKS = {"point": ".", "comma": ","}
 _MISSING = r"^(|-+|[.—–?/]|n\.?/?a\.?|nan|nat|null|none|nil|<na>|\\n|#.*|k\.a\.|停牌)$"

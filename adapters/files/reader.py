@@ -22,9 +22,9 @@ from adapters.files.rows import read_rows
 from adapters.files.sources import read_sources
 from adapters.files.tables import WORKBOOK_MARKS, open_table
 from adapters.files.zones import is_zone
-from adapters.hours import DAY_MS, AlwaysOpen, Hours
-from adapters.intervals import parse_interval
-from adapters.wording import quoted
+from adapters.support.wording import quoted
+from adapters.times.hours import DAY_MS, AlwaysOpen, Hours
+from adapters.times.intervals import parse_interval
 
 _NO_OPTIONS, _ALWAYS_OPEN = ReadOptions(), AlwaysOpen()
 

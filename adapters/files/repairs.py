@@ -5,7 +5,7 @@ import polars as pl
 from adapters.files.checks import count_where
 from adapters.files.columns import PRICES
 from adapters.files.findings import Findings
-from adapters.wording import counted
+from adapters.support.wording import counted
 
 _OPEN, _HIGH, _LOW, _CLOSE, _VOLUME = map(pl.col, (*PRICES, "volume"))
 _TOP, _BOTTOM = pl.max_horizontal(_OPEN, _CLOSE), pl.min_horizontal(_OPEN, _CLOSE)

@@ -8,8 +8,8 @@ from adapters.errors import InputError
 from adapters.files.findings import Findings
 from adapters.files.timing import Times
 from adapters.files.zones import midnights
-from adapters.hours import DAY_MS, FIRST_MONDAY, MINUTE_MS, AlwaysOpen, Hours
-from adapters.intervals import format_interval
+from adapters.times.hours import DAY_MS, FIRST_MONDAY, MINUTE_MS, AlwaysOpen, Hours
+from adapters.times.intervals import format_interval
 
 _BREAK_MS = 30 * MINUTE_MS
 

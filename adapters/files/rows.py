@@ -18,7 +18,7 @@ from adapters.files.options import ReadOptions
 from adapters.files.stamps import StampReader
 from adapters.files.tables import Table
 from adapters.files.zones import to_utc
-from adapters.wording import quoted
+from adapters.support.wording import quoted
 
 NUMBERS = (*PRICES, "volume", "funding")
 _LONG_INTEGER = re.compile(r"[1-9][0-9]{8,}")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from adapters.errors import InputError
 from adapters.files.findings import Findings
-from adapters.wording import quoted
+from adapters.support.wording import quoted
 
 MAX_BYTES = 2 * 2**30
 _CHUNK_BYTES = 2**18

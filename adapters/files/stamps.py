@@ -26,8 +26,8 @@ from adapters.files.options import ReadOptions
 from adapters.files.stamp_forms import as_stamps
 from adapters.files.text import HEAD_ROWS
 from adapters.files.zones import is_zone, to_utc, to_wall
-from adapters.hours import DAY_MS, MINUTE_MS
-from adapters.wording import quoted
+from adapters.support.wording import quoted
+from adapters.times.hours import DAY_MS, MINUTE_MS
 
 _COMPACT_FORMATS = {10: "%Y%m%d%H%M", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%3f"}
 _MOST_OFFSETS = 6

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.bars import Bars
-from adapters.hours import DAY_MS, WEEK_MS, AlwaysOpen, Hours
 from adapters.market import Instrument
+from adapters.times.hours import DAY_MS, WEEK_MS, AlwaysOpen, Hours
 
 _SPLITS = (1.5, 2, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 50, 100, 1000)
 _SPLIT_TOLERANCE = 0.04

@@ -13,7 +13,7 @@ from adapters.files.cells import Row, is_data
 from adapters.files.findings import Findings
 from adapters.files.sources import Source
 from adapters.files.text import HEAD_ROWS, as_delimited, count_lines, split_head, without_torn_line
-from adapters.wording import listed
+from adapters.support.wording import listed
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 2_000

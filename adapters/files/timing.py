@@ -12,9 +12,9 @@ from adapters.files.labels import label_of
 from adapters.files.layout import Column
 from adapters.files.options import ReadOptions
 from adapters.files.zones import midnights, to_utc, to_wall
-from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS, Hours
-from adapters.intervals import format_interval
-from adapters.wording import counted
+from adapters.support.wording import counted
+from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS, Hours
+from adapters.times.intervals import format_interval
 
 Times = NDArray[np.int64]
 _SAMPLE_ROWS = 30_000

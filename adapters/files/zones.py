@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from adapters.hours import DAY_MS, HOUR_MS
+from adapters.times.hours import DAY_MS, HOUR_MS
 
 
 def is_zone(name: str) -> bool:

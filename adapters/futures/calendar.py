@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adapters.errors import InputError
-from adapters.hours import day_date
+from adapters.times.hours import day_date
 
 _FIRST_DATE, _LAST_DATE = "1980-01-01", "2049-12-31"
 FRIDAY = 4

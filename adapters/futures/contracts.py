@@ -9,7 +9,6 @@ from operator import or_
 from pathlib import Path
 from typing import Any
 
-from adapters.costs import BASIS_POINT, Costs, CostSchedule
 from adapters.errors import InputError
 from adapters.futures.calendar import Calendar, load_calendar
 from adapters.futures.expiries import MonthlyExpiries
@@ -22,8 +21,8 @@ from adapters.futures.hours import (
     parse_span,
 )
 from adapters.futures.terms import CostTerms, Terms, read_terms
-from adapters.hours import day_number
-from adapters.market import Instrument
+from adapters.market import BASIS_POINT, Costs, CostSchedule, Instrument
+from adapters.times.hours import day_number
 
 
 def load_instrument(

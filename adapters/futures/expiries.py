@@ -6,7 +6,7 @@ from itertools import count
 
 from adapters.futures.calendar import FRIDAY, Calendar
 from adapters.futures.terms import ExpiryRule
-from adapters.hours import day_date, day_number
+from adapters.times.hours import day_date, day_number
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from adapters.bars import Bars
 from adapters.futures.calendar import Calendar
-from adapters.hours import DAY_MS, Hours, day_date, day_number
+from adapters.times.hours import DAY_MS, Hours, day_date, day_number
 
 DAY_PERIODS = ("morning", "afternoon")
 NIGHT = "night"

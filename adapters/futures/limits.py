@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.bars import Bars
-from adapters.hours import HOUR_MS
 from adapters.market import Instrument
+from adapters.times.hours import HOUR_MS
 
 _SETTLEMENT_MS = HOUR_MS
 # A limit is rounded to the tick, and after a roll the day before is another contract's.

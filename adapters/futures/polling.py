@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import structlog
 
-from adapters.backoff import Backoff
 from adapters.bars import Bar, Bars
 from adapters.errors import InputError, VenueError
-from adapters.hours import DAY_MS, MINUTE_MS
-from adapters.intervals import format_interval
+from adapters.support.waiting import Backoff
+from adapters.times.hours import DAY_MS, MINUTE_MS
+from adapters.times.intervals import format_interval
 
 _LONGEST_RETRY_MS = 2 * MINUTE_MS
 _log = structlog.get_logger()

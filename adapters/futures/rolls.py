@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from adapters.bars import Bar, Bars
 from adapters.errors import InputError
-from adapters.hours import day_date
 from adapters.market import Instrument
+from adapters.times.hours import day_date
 
 
 class _Contract(NamedTuple):

@@ -14,11 +14,11 @@ from adapters.bars import Bar, Bars
 from adapters.errors import VenueError
 from adapters.futures.hours import FuturesHours, within_hours
 from adapters.futures.polling import Pace, check_interval, poll_bars
-from adapters.hours import DAY_MS, MINUTE_MS
 from adapters.ibkr.gateway import Gateway, NoSuchContractError
 from adapters.ibkr.history import BAR_SIZES, History
 from adapters.ibkr.quotes import Quotes
 from adapters.market import Instrument, Quote
+from adapters.times.hours import DAY_MS, MINUTE_MS
 
 _FIRST_LOOK_MS = 1_000  # after a bar's close
 _GRACE_MS = 5_000  # for the last bar of a period

@@ -11,10 +11,9 @@ from typing import TypeVar
 
 from ib_async import IB, Contract, ContractDetails, Future, RequestError, StartupFetch
 
-from adapters.backoff import Backoff
 from adapters.errors import InputError, VenueError
 from adapters.ibkr.config import IbConfig
-from adapters.loop_clock import loop_s
+from adapters.support.waiting import Backoff, loop_s
 
 _Answer = TypeVar("_Answer")
 _EXCHANGE = "HKFE"

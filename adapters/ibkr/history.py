@@ -11,8 +11,8 @@ from math import ceil
 from ib_async import BarData, RequestError
 
 from adapters.bars import Bar, Bars
-from adapters.hours import DAY_MS, MINUTE_MS
 from adapters.ibkr.gateway import Gateway
+from adapters.times.hours import DAY_MS, MINUTE_MS
 
 # The bar sizes that are asked for, longest first, with the days that one request may span.
 BAR_SIZES = {

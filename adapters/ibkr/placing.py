@@ -11,9 +11,9 @@ import ib_async as ib
 from adapters.errors import OrderRefusedError
 from adapters.ibkr.gateway import Gateway
 from adapters.ibkr.orders import STOP, to_ticket
-from adapters.loop_clock import loop_s
 from adapters.market import Order
 from adapters.ports import Confirm
+from adapters.support.waiting import loop_s
 
 # Duplicate number, price or size outside the presets, bad tick, unknown contract, rejected, not
 # permitted, failed validation (as on a read-only API), not for outside regular hours. Any other

@@ -5,10 +5,10 @@ from datetime import date
 from decimal import Decimal
 
 from adapters.errors import InputError
-from adapters.hours import day_number
 from adapters.ibkr.config import IbConfig
 from adapters.market import Instrument, to_decimal
-from adapters.wall_clock import wall_ms
+from adapters.times.hours import day_number
+from adapters.times.wall_clock import wall_ms
 
 try:
     from adapters.ibkr.account import IbAccount

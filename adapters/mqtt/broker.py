@@ -15,7 +15,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from adapters.backoff import Backoff
+from adapters.support.waiting import Backoff
 
 # The broker discards anything larger, so it never takes our memory or our time.
 MAX_PACKET_BYTES = 1 << 20

@@ -14,12 +14,12 @@ from pydantic import ValidationError
 
 from adapters.bars import Bar, Bars
 from adapters.errors import InputError, VenueError
-from adapters.hours import MINUTE_MS, WEEK_MS
-from adapters.intervals import format_interval
 from adapters.market import Instrument, Quote, to_decimal
 from adapters.mqtt.broker import MqttBroker, subscribe, topic, until_lost
 from adapters.mqtt.messages import QuoteMessage, parse_bars
 from adapters.mqtt.store import BarStore
+from adapters.times.hours import MINUTE_MS, WEEK_MS
+from adapters.times.intervals import format_interval
 
 _SESSION_S = WEEK_MS // 1000
 _CLOCK_TOLERANCE_MS = 2_000

@@ -13,7 +13,7 @@ from adapters.mqtt.broker import MqttBroker
 from adapters.mqtt.feed import MqttFeed
 from adapters.mqtt.store import BarStore
 from adapters.ports import Broker
-from adapters.wall_clock import wall_ms
+from adapters.times.wall_clock import wall_ms
 
 Seed = Callable[[Instrument], Bars | None]  # the history to begin from
 

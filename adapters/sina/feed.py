@@ -7,10 +7,10 @@ from adapters.errors import InputError, VenueError
 from adapters.futures.limits import locked_sides
 from adapters.futures.polling import Pace, poll_bars
 from adapters.futures.rolls import splice
-from adapters.hours import MINUTE_MS
 from adapters.market import Instrument, Quote, to_decimal
 from adapters.sina.client import Client
 from adapters.sina.history import History
+from adapters.times.hours import MINUTE_MS
 
 _STALE_MS = 2 * MINUTE_MS
 _SHUT_REFRESH_MS = MINUTE_MS

@@ -14,9 +14,9 @@ from adapters.files.findings import Findings
 from adapters.files.resample import resample
 from adapters.futures.hours import FuturesHours, within_hours
 from adapters.futures.polling import check_interval
-from adapters.hours import DAY_MS, MINUTE_MS
 from adapters.market import Instrument
 from adapters.sina.client import Client
+from adapters.times.hours import DAY_MS, MINUTE_MS
 
 _SOURCE_MINUTES = (30, 15, 5, 1)  # these divide every trading period
 _INDEX = "sh000300"

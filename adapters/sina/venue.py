@@ -8,7 +8,7 @@ from adapters.futures.contracts import load_instrument
 from adapters.market import Instrument
 from adapters.sina.client import Client, SinaConfig
 from adapters.sina.feed import SinaFeed
-from adapters.wall_clock import wall_ms
+from adapters.times.wall_clock import wall_ms
 
 _NO_ORDERS = (
     "akshare supplies prices only, so IF trades here on paper. For real orders, keep "

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import typer
 
-from adapters.moments import utc_moment
+from adapters.times.wall_clock import utc_moment
 from service.cli import options
 from service.cli.progress import progress_bar
 from service.journal.database import open_readonly
@@ -17,7 +17,7 @@ def audit(folder: options.RunFolder) -> None:
 
     Example: tillerd audit runs/momentum
     """
-    from service import audit as auditing
+    from service.journal import audit as auditing
 
     with closing(open_readonly(folder)) as connection, progress_bar("Recomputing") as progress:
         result = auditing.audit(connection, folder, progress)

@@ -7,7 +7,7 @@ import typer
 
 from service.cli import options
 from service.cli.progress import progress_bar
-from service.state_folder import state_folder, used_state_folder
+from service.config.state_folder import state_folder, used_state_folder
 
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, a zip file.")]
 
@@ -17,7 +17,7 @@ def backup(archive: Archive, config: options.Config = options.DEFAULT_CONFIG) ->
 
     Example: tillerd backup monday.zip --config tillerd.toml
     """
-    from service.backup import back_up
+    from service.journal.backup import back_up
 
     folder = used_state_folder(config)
     with progress_bar("Backing up"):
@@ -30,7 +30,7 @@ def restore(archive: Archive, config: options.Config = options.DEFAULT_CONFIG) -
 
     Example: tillerd restore monday.zip --config tillerd.toml
     """
-    from service.backup import restore_to
+    from service.journal.backup import restore_to
 
     folder = state_folder(config)
     with progress_bar("Restoring"):

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adapters.wording import storable
+from adapters.support.wording import storable
 from service.cli import options
 from service.errors import UserError
 
 if TYPE_CHECKING:
-    from service.settings import Settings
+    from service.config.schema import Settings
 
 _IB_PAPER_PREFIX = "DU"  # of the id of a paper account
 
@@ -56,7 +56,7 @@ def check(config: options.Config = options.DEFAULT_CONFIG) -> None:
     """
     import asyncio
 
-    from service.daemon import open_daemon
+    from service.engine.daemon import open_daemon
     from service.monitoring.monitor import Monitor
 
     settings = _load(config)
@@ -77,7 +77,7 @@ def run(config: options.Config = options.DEFAULT_CONFIG) -> None:
     """
     import asyncio
 
-    from service.daemon import run_daemon
+    from service.engine.daemon import run_daemon
 
     asyncio.run(run_daemon(_load(config)))
 
@@ -86,8 +86,8 @@ def _load(config: Path) -> "Settings":
     """Read the configuration, start the log, and warn of each setting that would do nothing."""
     import structlog
 
-    from service.configuration import load_settings
-    from service.idle_settings import idle_settings
+    from service.config.idle_settings import idle_settings
+    from service.config.loading import load_settings
     from service.monitoring.logs import configure_logging
 
     settings = load_settings(config)
@@ -101,7 +101,7 @@ def _stakes(settings: "Settings", account: str) -> str:
     """Claim no more than is known: a port on this machine may be a tunnel to the real venue."""
     from urllib.parse import urlsplit
 
-    from adapters.loopback import is_loopback
+    from adapters.support.loopback import is_loopback
 
     venue = settings.venue
     at_ib_paper = venue.name.lower() == "ibkr" and account.startswith(_IB_PAPER_PREFIX)

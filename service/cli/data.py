@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from adapters.files.options import ReadOptions
-from adapters.wording import counted
+from adapters.support.wording import counted
 from service.cli.option_groups import InstrumentOptions, with_option_groups
 from service.cli.options import AsJson, PriceFile, date_option
 from service.cli.progress import progress_bar
@@ -65,7 +65,7 @@ def download(
     from rich.console import Console
 
     from adapters.files import download as history
-    from adapters.intervals import parse_interval
+    from adapters.times.intervals import parse_interval
 
     wanted = history.Wanted(
         symbol, exchange, parse_interval(interval), first_day, last_day, base_url

@@ -13,7 +13,7 @@ from service.cli.report import show_results
 from service.errors import UserError
 
 if TYPE_CHECKING:
-    from service.settings import BookSettings
+    from service.config.schema import BookSettings
 
 _TRAIN_UNTIL, _VALIDATE_UNTIL, _TEST_FROM = date(2010, 12, 31), date(2013, 12, 31), date(2014, 1, 1)
 
@@ -40,7 +40,7 @@ def demo(
 
 
 def _train_and_replay(folder: Path) -> None:
-    from service.configuration import settings_from_options
+    from service.config.loading import settings_from_options
 
     prices, bundle = folder / "sp500.csv", folder / "lstm-ddpg.safetensors"
     lstm_ddpg, rrl = (
@@ -61,8 +61,8 @@ def _train_and_replay(folder: Path) -> None:
 
 
 def _train(book: "BookSettings", bundle: Path, progress: Advance) -> None:
-    from service.planning import book_tape
-    from service.training import train_on
+    from service.config.resolving import book_tape
+    from service.models.training import train_on
     from strategies.bundle import save_model
     from strategies.catalog import load_strategy
 

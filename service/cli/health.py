@@ -22,7 +22,7 @@ def health(
     """
     from http.client import HTTPConnection, HTTPException
 
-    from service.configuration import load_settings
+    from service.config.loading import load_settings
 
     metrics = load_settings(config).metrics
     if not metrics.enabled:

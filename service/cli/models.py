@@ -7,13 +7,12 @@ from typing import Annotated
 
 import typer
 
-from adapters.moments import iso_time
-from adapters.wall_clock import wall_ms
+from adapters.times.wall_clock import iso_time, wall_ms
 from service.cli import options
 from service.cli.operate import require_book, send
-from service.control import Command
+from service.config.state_folder import used_state_folder
+from service.control.commands import Command
 from service.journal.database import open_readonly
-from service.state_folder import used_state_folder
 
 app = typer.Typer(
     help="List, promote and roll back a daemon's models.",
@@ -68,7 +67,7 @@ def promote(
 
     Example: tillerd models promote model.safetensors --config tillerd.toml
     """
-    from service.model_commands import check_promotion
+    from service.control.models import check_promotion
     from service.models.store import MODEL_ID, ModelStore
     from strategies.bundle import load_model
 
@@ -90,7 +89,7 @@ def rollback(
 
     Example: tillerd models rollback --config tillerd.toml
     """
-    from service.model_commands import check_rollback
+    from service.control.models import check_rollback
 
     folder = used_state_folder(config)
     with closing(open_readonly(folder)) as connection:

@@ -9,14 +9,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from adapters.wall_clock import wall_ms
+from adapters.times.wall_clock import wall_ms
 from service.cli import options
 from service.cli.option_groups import with_option_groups
-from service.control import Command
+from service.config.state_folder import used_state_folder
+from service.control.commands import Command
 from service.errors import UserError
 from service.journal import commands
 from service.journal.database import is_locked, open_for_commands
-from service.state_folder import used_state_folder
 
 _REPLY_PATIENCE_S = 15
 _LONGEST_NOTE = 500

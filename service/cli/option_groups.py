@@ -12,8 +12,8 @@ import typer
 
 from adapters.files.options import ReadOptions
 from service.cli import options
+from service.config.field_docs import field_docs
 from service.errors import UserError
-from service.field_docs import field_docs
 
 
 def _strategy_names() -> list[str]:

@@ -56,7 +56,7 @@ def status(
 def _ask(config: Path, action: "Action", book: str | None = None, reason: str = "") -> "Answer":
     import asyncio
 
-    from service.configuration import load_settings
+    from service.config.loading import load_settings
     from service.monitoring.mqtt.remote import send_command
 
     settings = load_settings(config)

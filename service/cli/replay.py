@@ -15,7 +15,7 @@ from service.cli.progress import progress_bar
 from service.cli.report import show_results
 
 if TYPE_CHECKING:
-    from service.settings import Settings
+    from service.config.schema import Settings
 
 # Imports and journal rows are many objects in no cycle, which the usual 700 would walk in vain.
 _OBJECTS_PER_COLLECTION = 100_000
@@ -57,7 +57,7 @@ def replay(
     Example: tillerd replay prices.csv --strategy momentum --out runs/momentum
     """
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    from service.configuration import settings_from_options
+    from service.config.loading import settings_from_options
 
     book = {"file": file, "read": reading, **choice.table(), **trading.book_table()}
     book |= {"model": model, "seed": seed, "variants_tried": variants_tried}
@@ -77,8 +77,8 @@ def replay(
 
 
 def play(settings: "Settings", *, overwrite: bool = False) -> None:
+    from service.engine.backtest.command import replay_to_folder
     from service.monitoring.logs import configure_logging
-    from service.replaying import replay_to_folder
 
     configure_logging(settings.log)
     with progress_bar(f"Replaying {settings.books[0].strategy}") as progress:

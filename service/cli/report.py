@@ -16,7 +16,7 @@ def report(folder: options.RunFolder, as_json: options.AsJson = False) -> None:
 
     Example: tillerd report runs/momentum
     """
-    from service.replay_folder import is_unfinished_replay
+    from service.engine.backtest.folder import is_unfinished_replay
 
     if is_unfinished_replay(folder):
         typer.echo("This replay has not finished, so the report covers only part of it.", err=True)
@@ -24,15 +24,15 @@ def report(folder: options.RunFolder, as_json: options.AsJson = False) -> None:
 
 
 def show_results(folder: Path, *, as_json: bool = False) -> None:
-    from service.research.output import to_json
-    from service.research.results import REPORT_FILE, write_results
+    from service.reports.output import to_json
+    from service.reports.results import REPORT_FILE, write_results
 
     with progress_bar("Writing the report"):
         summary = write_results(folder)
     if as_json:
         typer.echo(to_json(summary), nl=False)
     else:
-        from service.research.terminal import print_summary
+        from service.reports.terminal import print_summary
 
         print_summary(summary)
     typer.echo(f"The report is {folder / REPORT_FILE}", err=True)

@@ -7,11 +7,11 @@ from typing import Any
 
 import typer
 
-from adapters.moments import utc_moment
+from adapters.times.wall_clock import utc_moment
 from service.cli import options
+from service.config.state_folder import STATUS_NAME, state_folder
 from service.journal import commands
 from service.journal.database import JOURNAL_NAME, is_locked, open_readonly
-from service.state_folder import STATUS_NAME, state_folder
 
 
 def status(

@@ -136,7 +136,7 @@ def rrl(
 
     Example: tillerd study rrl bars_5min.csv --instrument HSI --out studies/rrl
     """
-    from adapters.intervals import parse_interval
+    from adapters.times.intervals import parse_interval
     from service.research.studies.rrl import run_study
     from service.research.studies.rrl_trials import Plan
 
@@ -151,8 +151,8 @@ def _market(
     contracts: Path | None = None,
     **book: Any,
 ) -> "Market":
-    from service.configuration import settings_from_options
-    from service.planning import book_tape
+    from service.config.loading import settings_from_options
+    from service.config.resolving import book_tape
     from service.research.experiments.market import Market
 
     settings = settings_from_options(books=[{"file": file, "strategy": "buy-and-hold", **book}])

@@ -64,7 +64,7 @@ def sweep(
 
     Example: tillerd sweep prices.csv --strategy momentum --range window_bars=10..200:log
     """
-    from service.configuration import settings_from_options
+    from service.config.loading import settings_from_options
     from service.research.sweeps.plan import Plan
     from service.research.sweeps.result import print_result
     from service.research.sweeps.sweep import JSON_FILE, TRIALS_FILE, run_sweep

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from adapters.files.options import ReadOptions
-from adapters.moments import utc_moment
+from adapters.times.wall_clock import utc_moment
 from service.cli import options
 from service.cli.option_groups import BookOptions, with_option_groups
 from service.cli.progress import progress_bar
@@ -46,9 +46,9 @@ def train(
     Example: tillerd train prices.csv --strategy lstm-ddpg --out model.safetensors
     --train-until 2014-06-30 --validate-until 2017-06-30
     """
-    from service.configuration import settings_from_options
-    from service.planning import book_plan, book_tape
-    from service.training import train_on
+    from service.config.loading import settings_from_options
+    from service.config.resolving import book_plan, book_tape
+    from service.models.training import train_on
     from strategies.bundle import save_model
 
     _check_destination(out, file, overwrite=overwrite)

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from dataclasses import asdict
 
-from service.control import Command, Reply
+from service.control.commands import Command, Reply
 
 
 def post(connection: sqlite3.Connection, command: Command) -> int:

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from adapters.bars import Bar
 from adapters.market import Fill, Payment
-from adapters.wording import storable
+from adapters.support.wording import storable
 from service.errors import UserError
 from service.events import Event, EventKind, Listener
 from service.journal.reading import read_bars, read_terms

@@ -6,7 +6,7 @@ import numpy as np
 
 from adapters.bars import Bars
 from adapters.market import Instrument
-from service.models.settings import RetrainSettings
+from service.config.schema import RetrainSettings
 from service.models.windows import training_set
 from strategies.bundle import Model
 from strategies.objectives import turnover

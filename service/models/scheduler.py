@@ -6,8 +6,8 @@ from datetime import UTC
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from service.book import Book
-from service.loops.hooks import HistorySource
+from service.engine.book import Book
+from service.engine.hooks import HistorySource
 from service.models.process import TrainingProcess
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from adapters.bars import Bars
-from adapters.hours import DAY_MS
 from adapters.market import Instrument
+from adapters.times.hours import DAY_MS
 from strategies.policy import Integers, Prices, TrainingSet
 
 

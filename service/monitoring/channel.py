@@ -9,7 +9,7 @@ import apprise
 import structlog
 from prometheus_client import Counter
 
-from adapters.backoff import Backoff
+from adapters.support.waiting import Backoff
 from service.errors import UserError
 
 _MAX_WAITING = 50

@@ -9,9 +9,9 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from adapters.loopback import is_loopback
+from adapters.support.loopback import is_loopback
+from service.config.schema import MetricsSettings
 from service.errors import UserError
-from service.monitoring.settings import MetricsSettings
 from service.monitoring.vitals import Vitals
 
 

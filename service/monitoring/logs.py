@@ -10,9 +10,9 @@ from urllib.parse import quote, quote_plus
 import structlog
 from structlog.typing import Processor
 
-from adapters.moments import iso_time
+from adapters.times.wall_clock import iso_time
+from service.config.schema import LogSettings
 from service.events import Event, EventKind
-from service.monitoring.settings import LogSettings
 
 REDACTED = "[redacted]"
 _SHORTEST_SECRET_PART = 8

@@ -19,7 +19,7 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from service.control import Control
+from service.control.commands import Control
 from service.monitoring.series import BOOK, DAEMON, RISK, Series, Source
 from service.monitoring.vitals import Vitals
 from service.status import Status, Switch

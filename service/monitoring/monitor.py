@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Self
 
 import structlog
 
-from service.control import Control
+from service.config.schema import MetricsSettings, MqttSettings, NotifySettings
+from service.control.commands import Control
 from service.events import Event, EventKind, Listener
 from service.monitoring.listener import listen
 from service.monitoring.metrics import Metrics
-from service.monitoring.settings import MetricsSettings, MqttSettings, NotifySettings
 from service.monitoring.systemd import notify_systemd
 from service.monitoring.vitals import Vitals
 

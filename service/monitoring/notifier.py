@@ -5,13 +5,12 @@ import time
 
 from prometheus_client import Counter
 
-from adapters.hours import DAY_MS, MINUTE_MS
-from adapters.moments import iso_time
-from adapters.wall_clock import wall_ms
-from service.control import Control
+from adapters.times.hours import DAY_MS, MINUTE_MS
+from adapters.times.wall_clock import iso_time, wall_ms
+from service.config.schema import NotifySettings
+from service.control.commands import Control
 from service.events import Event, EventKind
 from service.monitoring.channel import Channel, Note
-from service.monitoring.settings import NotifySettings
 from service.monitoring.summary import summary
 from service.status import Switch
 

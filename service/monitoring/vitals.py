@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from service.control import Control
+from service.control.commands import Control
 from service.monitoring.summary import headline
 from service.monitoring.systemd import notify_systemd, under_systemd
 

@@ -1,1 +1,1 @@
-"""Reports, studies and sweeps."""
+"""Studies and sweeps."""

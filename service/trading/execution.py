@@ -18,18 +18,17 @@ from decimal import Decimal
 
 import structlog
 
-from adapters.backoff import Backoff
 from adapters.errors import OrderRefusedError, OrderWithdrawnError, VenueError
-from adapters.loop_clock import loop_s
 from adapters.market import Order, OrderReport
 from adapters.ports import Broker
+from adapters.support.waiting import Backoff, loop_s
+from service.config.schema import ExecutionSettings, RiskSettings
 from service.events import EventKind
 from service.journal.rows import OrderRecord
 from service.journal.writer import Page
 from service.status import Switch
 from service.trading.ledger import Ledger
 from service.trading.order_rate import OrderRate
-from service.trading.settings import ExecutionSettings, RiskSettings
 from service.trading.switches import Effect, Switches
 
 OUR_ORDER_ID = re.compile(r"tl[0-9a-f]{16}")

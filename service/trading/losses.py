@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
+from service.config.schema import RiskSettings
 from service.journal.writer import Page
 from service.status import RiskStatus, Switch
-from service.trading.settings import RiskSettings
 from service.trading.switches import NEEDS_RESUME, Switches
 from strategies.evaluation.drawdown import drawdown, equity_at_drawdown
 

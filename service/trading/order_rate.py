@@ -2,9 +2,9 @@
 
 from collections import deque
 
-from adapters.hours import MINUTE_MS
+from adapters.times.hours import MINUTE_MS
+from service.config.schema import RiskSettings
 from service.status import Switch
-from service.trading.settings import RiskSettings
 from service.trading.switches import Switches
 
 

@@ -6,10 +6,10 @@ from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from adapters.market import ZERO
+from service.config.schema import ExecutionSettings, RiskSettings
 from service.journal.writer import Journal
 from service.status import RiskStatus
 from service.trading.losses import LossGuard
-from service.trading.settings import ExecutionSettings, RiskSettings
 from service.trading.switches import Switches
 
 if TYPE_CHECKING:

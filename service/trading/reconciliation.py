@@ -2,9 +2,9 @@
 
 from decimal import Decimal
 
-from adapters.loop_clock import loop_s
 from adapters.market import ZERO, Fill, Instrument
 from adapters.ports import Broker
+from adapters.support.waiting import loop_s
 from service.events import EventKind
 from service.journal.writer import Page
 from service.status import Switch

@@ -2,8 +2,7 @@
 
 from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 
-from adapters.costs import Costs
-from adapters.market import ZERO, Instrument, Quote
+from adapters.market import ZERO, Costs, Instrument, Quote
 
 ONE = Decimal(1)
 TRIM_PAST_CAP = Decimal("1.1")

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from adapters.wording import storable
+from adapters.support.wording import storable
 from service.events import EventKind
 from service.journal.writer import Page
 from service.status import Switch

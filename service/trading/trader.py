@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from adapters.market import ZERO, Quote
 from adapters.ports import Broker
+from service.config.specs import BookPlan
 from service.events import EventKind
 from service.journal.writer import Page
-from service.plan import BookPlan
 from service.status import Switch
 from service.trading.backing import Backing
 from service.trading.decisions import DecisionLog, TraderState

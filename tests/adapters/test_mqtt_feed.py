@@ -7,11 +7,11 @@ import pytest
 from adapters.bars import Bar, Bars
 from adapters.errors import InputError, VenueError
 from adapters.futures.contracts import load_instrument
-from adapters.hours import HOUR_MS
 from adapters.market import Instrument, Quote
 from adapters.mqtt.broker import MqttBroker, subscribe, until_lost
 from adapters.mqtt.venue import MqttVenue
-from adapters.wall_clock import wall_ms
+from adapters.times.hours import HOUR_MS
+from adapters.times.wall_clock import wall_ms
 from tests.servers import Mosquitto
 from tests.waiting import PATIENCE_S, eventually
 

@@ -10,9 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from service.config.resolving import book_tape
+from service.models.training import train_on
 from service.models.windows import adjusted_prices
-from service.planning import book_tape
-from service.training import train_on
 from strategies.bundle import save_model
 from strategies.catalog import load_strategy
 from tests.benchmarks.processes import TILLERD, cost_of, parser_with_clock

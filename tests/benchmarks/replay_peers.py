@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from service.configuration import settings_from_options
-from service.daemon import open_daemon
+from service.config.loading import settings_from_options
+from service.engine.daemon import open_daemon
 from service.journal.database import JOURNAL_NAME
 from tests.benchmarks.processes import TILLERD, cost_of, parser_with_clock
 

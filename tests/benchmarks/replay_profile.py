@@ -17,11 +17,11 @@ from tests.benchmarks.replay_peers import REPLAY_OPTIONS, write_bars
 LOOP_PARTS = {
     "the journal": ("service/journal/",),
     "sizing and the cap": ("trading/sizing.py", "trading/steering.py"),
-    "the paper broker": ("adapters/paper.py", "adapters/costs.py"),
+    "the paper broker": ("service/execution/paper.py", "adapters/market.py"),
     "following orders": ("trading/execution.py",),
     "the ledger, marks and switches": ("service/trading/",),
     "the policy": ("strategies/",),
-    "playing the bars": ("service/loops/", "service/book.py"),
+    "playing the bars": ("service/loops/", "service/engine/book.py"),
 }
 OTHER_PARTS = {
     "imports": ("<frozen importlib",),
@@ -31,7 +31,7 @@ OTHER_PARTS = {
 
 
 def part_of(stack):
-    in_loop = "_play (service/loops/replay.py" in stack
+    in_loop = "_play (service/engine/backtest/driver.py" in stack
     for frame in reversed(stack.split(";")):
         for part, paths in (LOOP_PARTS if in_loop else OTHER_PARTS).items():
             if any(path in frame for path in paths):

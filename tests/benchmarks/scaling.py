@@ -12,7 +12,7 @@ from pathlib import Path
 
 import polars as pl
 
-from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS, day_date
+from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS, day_date
 from service.journal.database import JOURNAL_NAME
 from tests.benchmarks.processes import TILLERD, Cost, cost_of, parser_with_clock
 from tests.benchmarks.replay_peers import BAND, COST_BPS, write_bars

@@ -15,10 +15,10 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from service.daemon import run_daemon
+from service.config.schema import Settings
+from service.engine.daemon import run_daemon
 from service.journal.database import open_readonly
 from service.monitoring.logs import configure_logging
-from service.settings import Settings
 from tests.deploy.gateway import Gateway
 from tests.servers import Mosquitto, free_port, metric, metric_reaches
 from tests.waiting import eventually

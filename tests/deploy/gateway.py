@@ -6,7 +6,7 @@ import random
 from datetime import UTC, datetime
 
 from adapters.futures.contracts import load_instrument
-from adapters.intervals import parse_interval
+from adapters.times.intervals import parse_interval
 
 
 class Gateway:

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from service.backup import back_up, restore_to
 from service.errors import UserError
+from service.journal.backup import back_up, restore_to
 from service.journal.database import create_or_open, lock_state
 from tests.servers import metric, metric_reaches
 

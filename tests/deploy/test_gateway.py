@@ -1,8 +1,8 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from service.daemon import run_daemon
-from service.settings import Settings
+from service.config.schema import Settings
+from service.engine.daemon import run_daemon
 from tests.deploy.gateway import Gateway
 from tests.servers import Mosquitto, free_port, metric, metric_reaches
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from service.cli.demo import write_sample_prices
-from service.configuration import load_settings
+from service.config.loading import load_settings
 from tests.servers import (
     Mosquitto,
     NotifySocket,

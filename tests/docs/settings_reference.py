@@ -6,9 +6,8 @@ from typing import Literal, get_args, get_origin
 
 from pydantic import SecretStr
 
-from service.field_docs import field_docs
-from service.sections import Section
-from service.settings import Settings
+from service.config.field_docs import field_docs
+from service.config.schema import Section, Settings
 
 INTRODUCTION = """\
 # Settings

@@ -8,8 +8,8 @@ import math
 from decimal import Decimal
 
 from adapters.market import ZERO, to_decimal
+from service.config.specs import DEFAULT_BAND
 from service.events import EventKind
-from service.plan import DEFAULT_BAND
 from tests.faults.accounts import TrueAccount
 from tests.faults.network import TIMEOUT_S
 from tests.faults.world import BAR_MS

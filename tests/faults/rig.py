@@ -7,11 +7,11 @@ from decimal import Decimal
 from random import Random
 
 from adapters.errors import VenueError
-from service.control import Command
-from service.loops.market import MarketLoops
-from service.obeying import obey_and_commit
-from service.preflight import prepare
-from service.settings import Settings
+from service.config.schema import Settings
+from service.control.commands import Command
+from service.engine.commands import obey_and_commit
+from service.engine.live.market import MarketLoops
+from service.engine.live.preflight import prepare
 from tests.faults.disk import Disk
 from tests.faults.judge import Judge
 from tests.faults.network import Line, Weather

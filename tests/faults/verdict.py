@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from adapters.market import ZERO, to_decimal
-from service.plan import DEFAULT_BAND
+from service.config.specs import DEFAULT_BAND
 from tests.faults.judge import FLATTENING, HALTS
 from tests.faults.world import CASH
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from adapters.bars import Bar
-from adapters.costs import Costs, CostSchedule
-from adapters.hours import DAY_MS, AlwaysOpen
-from adapters.market import ZERO, Instrument
+from adapters.market import ZERO, Costs, CostSchedule, Instrument
+from adapters.times.hours import DAY_MS, AlwaysOpen
 from tests.venues.engine import Engine
 from tests.venues.markets import Market
 

@@ -12,14 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from adapters.bars import Bars
-from adapters.costs import CostSchedule
-from adapters.hours import DAY_MS
-from adapters.market import Instrument
-from adapters.replay import Tape
-from service.loops.replay import ReplayBook, replay
-from service.plan import BookPlan
-from service.run import RunPlan
-from service.trading.settings import RiskSettings
+from adapters.files.tape import Tape
+from adapters.market import CostSchedule, Instrument
+from adapters.times.hours import DAY_MS
+from service.config.schema import RiskSettings
+from service.config.specs import BookPlan
+from service.engine.backtest.driver import ReplayBook, replay
+from service.engine.run import RunPlan
 from strategies.catalog import load_strategy
 from tests.servers import running
 from tests.waiting import wait_for

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from service.field_docs import field_docs
+from service.config.field_docs import field_docs
 from strategies.catalog import load_strategy, strategy_names
 from strategies.errors import StrategyError
 from strategies.policy import Schedule

@@ -12,7 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from adapters.errors import InputError
-from adapters.intervals import format_interval, parse_interval
+from adapters.times.intervals import format_interval, parse_interval
 from tests.venues.rehearsal import KEYS, book, configuration
 from tests.venues.server import FRONTS, MARKETS, FakeVenue, crypto_market, sp500_rows
 

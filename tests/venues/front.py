@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urljoin
 
 from aiohttp import WSMsgType, web
 
-from adapters.intervals import parse_interval
+from adapters.times.intervals import parse_interval
 from tests.venues.engine import RejectedError
 from tests.venues.markets import STEPS_PER_BAR
 

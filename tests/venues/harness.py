@@ -12,7 +12,7 @@ from itertools import count
 
 from adapters.crypto.venue import CcxtVenue
 from adapters.market import Instrument, Order
-from adapters.paper import PaperBroker
+from service.execution.paper import PaperBroker
 from tests.venues.server import FakeVenue
 from tests.waiting import eventually
 

@@ -15,8 +15,8 @@ from adapters.crypto.dialects.trading import (
     signed,
 )
 from adapters.crypto.limiter import Charges, Limit
-from adapters.hours import WEEK_MS
 from adapters.market import ZERO, Order, Payment
+from adapters.times.hours import WEEK_MS
 
 _ENDED = {"Filled", "Cancelled", "PartiallyFilledCanceled", "Rejected", "Deactivated"}
 _CLASSIC_ACCOUNT = 1

@@ -19,8 +19,8 @@ from adapters.crypto.dialects.trading import (
     signed,
 )
 from adapters.crypto.limiter import Charges, Limit
-from adapters.hours import DAY_MS
 from adapters.market import ZERO, Order, Payment
+from adapters.times.hours import DAY_MS
 
 _SIGNATURE_LIFE_MS = 30_000
 _PAGE = 100

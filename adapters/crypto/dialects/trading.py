@@ -15,8 +15,8 @@ from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import Json, Market, PublicDialect, number
 from adapters.crypto.transport import ReplyError
 from adapters.errors import InputError
-from adapters.hours import DAY_MS, MINUTE_MS, WEEK_MS
 from adapters.market import Order, Payment
+from adapters.times.hours import DAY_MS, MINUTE_MS, WEEK_MS
 
 _MOST_PAGES = 100
 _SPAWNED_SHOWN_WITHIN_MS = MINUTE_MS

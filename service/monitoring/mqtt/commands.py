@@ -6,8 +6,8 @@ from functools import partial
 import structlog
 from pydantic import SecretStr, ValidationError
 
-from adapters.wall_clock import wall_ms
-from service.control import Command, Control
+from adapters.times.wall_clock import wall_ms
+from service.control.commands import Command, Control
 from service.monitoring.mqtt.signing import (
     MAX_LIFETIME_MS,
     MAX_REQUEST_BYTES,

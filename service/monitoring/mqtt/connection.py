@@ -2,10 +2,10 @@
 
 import ssl
 
-from adapters.loopback import is_loopback
 from adapters.mqtt.broker import MqttBroker, topic
+from adapters.support.loopback import is_loopback
+from service.config.schema import MqttSettings
 from service.errors import UserError
-from service.monitoring.settings import MqttSettings
 
 
 def broker_from(settings: MqttSettings) -> MqttBroker:

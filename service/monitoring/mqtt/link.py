@@ -9,14 +9,14 @@ import structlog
 from pydantic import SecretStr
 
 from adapters.mqtt.broker import publish, subscribe, topic, until_lost
-from service.control import Control
+from service.config.schema import MqttSettings
+from service.control.commands import Control
 from service.events import Event, EventKind
 from service.monitoring.metrics import Metrics
 from service.monitoring.mqtt import messages
 from service.monitoring.mqtt.commands import CommandGate
 from service.monitoring.mqtt.connection import broker_from, daemon_root
 from service.monitoring.mqtt.signing import Answer, seal
-from service.monitoring.settings import MqttSettings
 
 _GOODBYE_S = 2
 _MAX_WAITING_ANSWERS = 100

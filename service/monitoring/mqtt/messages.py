@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from adapters.mqtt.broker import topic
-from adapters.wall_clock import wall_ms
+from adapters.times.wall_clock import wall_ms
 from service.events import Event, EventKind
 from service.status import BookStatus, Status
 

@@ -8,11 +8,11 @@ from pydantic import SecretStr
 
 from adapters.errors import VenueError
 from adapters.mqtt.broker import publish, subscribe, topic
-from adapters.wall_clock import wall_ms
+from adapters.times.wall_clock import wall_ms
+from service.config.schema import MqttSettings
 from service.errors import UserError
 from service.monitoring.mqtt.connection import broker_from, daemon_root
 from service.monitoring.mqtt.signing import Action, Answer, Request, seal, unseal
-from service.monitoring.settings import MqttSettings
 
 
 async def send_command(

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from service.reports.formats import MISSING, money, percent, ratio
+from service.reports.tables import Table
 from service.research.experiments.outcomes import Variant
-from service.research.formats import MISSING, money, percent, ratio
-from service.research.tables import Table
 from strategies.evaluation.significance import FEWEST_DAYS, Comparison, compare_sharpe
 
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {

@@ -7,14 +7,13 @@ from functools import cached_property
 from typing import Any, Self
 
 from adapters.bars import Bars
-from adapters.costs import CostSchedule
-from adapters.market import Instrument
-from adapters.replay import Tape
-from service.loops.replay import ReplayBook, replay
+from adapters.files.tape import Tape
+from adapters.market import CostSchedule, Instrument
+from service.engine.backtest.driver import ReplayBook, replay
+from service.engine.run import RunPlan
+from service.reports.record import RunRecord, read_run
+from service.reports.summary import PLAIN_FILE_NOTE
 from service.research.experiments.workbench import fingerprint
-from service.research.record import RunRecord, read_run
-from service.research.summary import PLAIN_FILE_NOTE
-from service.run import RunPlan
 from strategies.policy import Floats, Integers
 
 _CALENDAR = ("hours", "expiries")  # In a key, the trading days and the rolls stand for these.

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from service.research.record import Track
-from service.research.summary import trading_figures
+from service.reports.record import Track
+from service.reports.summary import trading_figures
 from strategies.evaluation.performance import Curve, last_of_each
 from strategies.policy import Floats, Integers
 

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol
 
-from service.research.output import write_text
+from service.reports.output import write_text
 from strategies.parallel import fan_out
 from strategies.policy import Progress
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from service.research.formats import percent, ratio
+from service.reports.formats import percent, ratio
 from strategies.evaluation.performance import Curve, Performance, days_a_year
 from strategies.evaluation.significance import compare_sharpe
 from strategies.policy import Floats, Integers

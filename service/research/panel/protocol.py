@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from adapters.replay import Tape
-from service.configuration import settings_from_options
-from service.loops.replay import ReplayBook
+from adapters.files.tape import Tape
+from service.config.loading import settings_from_options
+from service.config.resolving import book_tape
+from service.config.schema import RiskSettings
+from service.config.specs import BookPlan
+from service.engine.backtest.driver import ReplayBook
+from service.engine.run import RunPlan
 from service.models.windows import training_set
-from service.plan import BookPlan
-from service.planning import book_tape
 from service.research.experiments.market import Market, recorded_replay
 from service.research.experiments.workbench import fingerprint
-from service.run import RunPlan
-from service.trading.settings import RiskSettings
 from strategies.bundle import Model
 from strategies.policy import Strategy
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from service.research import charts
+from service.reports import charts
+from service.reports.formats import percent, ratio
+from service.reports.tables import Table
+from service.reports.verdict import Verdict, explain_costs, explain_evidence, verdict_on
 from service.research.experiments.comparing import Claim, claims_table, figure_cell, variants_table
 from service.research.experiments.outcomes import Variant
-from service.research.formats import percent, ratio
-from service.research.tables import Table
-from service.research.verdict import Verdict, explain_costs, explain_evidence, verdict_on
 from strategies.evaluation.performance import calendar_periods
 from strategies.evaluation.significance import weigh_evidence
 

@@ -6,10 +6,10 @@ from datetime import date
 
 import numpy as np
 
-from adapters.hours import DAY_MS, day_date, day_number
-from adapters.wording import counted
+from adapters.support.wording import counted
+from adapters.times.hours import DAY_MS, day_date, day_number
 from service.errors import UserError
-from service.research import charts
+from service.reports import charts
 from service.research.experiments.comparing import ask
 from service.research.experiments.market import Market
 from service.research.experiments.outcomes import Variant

@@ -8,11 +8,11 @@ from rich.console import Console
 
 from service.errors import UserError
 from service.journal.database import lock_state
+from service.reports.output import to_json, write_text
+from service.reports.pages import write_page
+from service.reports.terminal import print_heading, print_lines, print_tables, print_verdict
 from service.research.experiments.workbench import Workbench
-from service.research.output import to_json, write_text
-from service.research.pages import write_page
 from service.research.studies.document import Study
-from service.research.terminal import print_heading, print_lines, print_tables, print_verdict
 
 PAGE_FILE, JSON_FILE = "study.html", "study.json"
 _TERMINAL_COLUMNS = 3

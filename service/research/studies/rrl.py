@@ -5,13 +5,13 @@ from heapq import nlargest
 
 import numpy as np
 
-from adapters.intervals import format_interval
-from adapters.wording import counted
-from service.research import charts
+from adapters.support.wording import counted
+from adapters.times.intervals import format_interval
+from service.reports import charts
+from service.reports.formats import money, percent, ratio
 from service.research.experiments.comparing import Claim, ask
 from service.research.experiments.outcomes import Variant
 from service.research.experiments.workbench import Workbench
-from service.research.formats import money, percent, ratio
 from service.research.studies.document import Section, Study, dates, profit_panel
 from service.research.studies.rrl_trials import (
     COMBINED,

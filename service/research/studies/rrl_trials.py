@@ -7,9 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from adapters.costs import BASIS_POINT, CostSchedule
-from adapters.hours import DAY_MS, day_date
-from adapters.market import to_decimal
+from adapters.market import BASIS_POINT, CostSchedule, to_decimal
+from adapters.times.hours import DAY_MS, day_date
 from service.errors import UserError
 from service.models.windows import adjusted_prices
 from service.research.experiments.market import Market

@@ -6,16 +6,15 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
-from adapters.hours import day_date
-from service.loops.replay import ReplayBook
-from service.models.settings import RetrainSettings
-from service.plan import BookPlan
+from adapters.times.hours import day_date
+from service.config.schema import RetrainSettings, RiskSettings
+from service.config.specs import BookPlan
+from service.engine.backtest.driver import ReplayBook
+from service.engine.run import RunPlan
+from service.models.training import train_on
 from service.research.experiments.market import Market, recorded_replay
 from service.research.experiments.outcomes import Outcome, Variant, condense
 from service.research.experiments.workbench import Workbench, fingerprint
-from service.run import RunPlan
-from service.trading.settings import RiskSettings
-from service.training import train_on
 from strategies.bundle import Model
 from strategies.policy import Strategy
 

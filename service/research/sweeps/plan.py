@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from adapters.hours import day_date
-from adapters.wording import counted
+from adapters.support.wording import counted
+from adapters.times.hours import day_date
+from service.config.resolving import book_tape
+from service.config.schema import BookSettings, Settings
 from service.errors import UserError
-from service.planning import book_tape
 from service.research.experiments.market import Market
 from service.research.experiments.workbench import fingerprint
 from service.research.sweeps.space import Space, search_space
-from service.settings import BookSettings, Settings
 from strategies.catalog import load_strategy
 from strategies.evaluation.splits import walk_forward
 from strategies.policy import Integers, Schedule

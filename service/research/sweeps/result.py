@@ -8,16 +8,16 @@ from typing import Any
 import polars as pl
 from rich.console import Console
 
-from adapters.wording import counted
+from adapters.support.wording import counted
+from service.reports.formats import percent, ratio
+from service.reports.tables import Table
+from service.reports.terminal import print_heading, print_lines, print_tables, print_verdict
+from service.reports.verdict import Verdict, explain_costs, explain_evidence, verdict_on
 from service.research.experiments.comparing import Claim, ask, variants_table
 from service.research.experiments.outcomes import Variant
-from service.research.formats import percent, ratio
 from service.research.sweeps.plan import Plan
 from service.research.sweeps.search import Trial, ranked
 from service.research.sweeps.usage import book_toml, replay_command
-from service.research.tables import Table
-from service.research.terminal import print_heading, print_lines, print_tables, print_verdict
-from service.research.verdict import Verdict, explain_costs, explain_evidence, verdict_on
 from strategies.evaluation.significance import Evidence, deflated_sharpe, weigh_evidence
 
 _FIGURES = ("total_return", "sharpe", "max_drawdown", "turnover")

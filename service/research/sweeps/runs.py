@@ -5,20 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from adapters.replay import Tape
+from adapters.files.tape import Tape
+from service.config.resolving import book_plan
+from service.config.schema import BookSettings, RiskSettings
+from service.engine.backtest.driver import ReplayBook
+from service.engine.run import RunPlan
 from service.errors import UserError
-from service.loops.replay import ReplayBook
 from service.models.windows import adjusted_prices
-from service.planning import book_plan
+from service.reports.record import RunRecord, Track
+from service.reports.summary import is_halt
 from service.research.experiments.market import recorded_replay
 from service.research.experiments.outcomes import condense
 from service.research.experiments.workbench import fingerprint
-from service.research.record import RunRecord, Track
-from service.research.summary import is_halt
 from service.research.sweeps.plan import Plan
-from service.run import RunPlan
-from service.settings import BookSettings
-from service.trading.settings import RiskSettings
 from strategies.errors import StrategyError
 from strategies.evaluation.performance import Curve
 from strategies.settings import Options

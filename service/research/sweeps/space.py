@@ -7,8 +7,8 @@ from typing import Any
 
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
+from service.config.schema import BookSettings
 from service.errors import UserError
-from service.settings import BookSettings
 from strategies.catalog import load_strategy
 
 Range = CategoricalDistribution | FloatDistribution | IntDistribution

@@ -7,12 +7,12 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from adapters.wording import counted
+from adapters.support.wording import counted
 from service.errors import UserError
 from service.journal.database import LOCK_NAME, lock_state
+from service.reports.output import to_json, write_text, writing
 from service.research.experiments.outcomes import Outcome, Variant
 from service.research.experiments.workbench import JOBS_FOLDER, Workbench
-from service.research.output import to_json, write_text, writing
 from service.research.sweeps.plan import Plan
 from service.research.sweeps.result import Result
 from service.research.sweeps.runs import Run

@@ -10,7 +10,7 @@ from adapters.crypto.config import CcxtConfig
 from adapters.crypto.transport import rebase
 from adapters.crypto.venue import CcxtVenue
 from adapters.errors import InputError, OrderRefusedError, VenueError
-from adapters.hours import DAY_MS
+from adapters.times.hours import DAY_MS
 from tests.venues.front import API_KEY
 from tests.venues.harness import ccxt_harness, connected
 from tests.venues.server import FRONTS, FakeVenue, crypto_market

@@ -8,7 +8,7 @@ import pytest
 
 from adapters.crypto.candles import read_bar
 from adapters.errors import InputError, VenueError
-from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS
+from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS
 from tests.venues.harness import connected
 from tests.venues.server import FRONTS, MARKETS, FakeVenue
 from tests.waiting import eventually

@@ -4,7 +4,7 @@ from adapters.errors import InputError
 from adapters.files.options import ReadOptions
 from adapters.files.reader import read_prices
 from adapters.futures.contracts import load_instrument
-from adapters.hours import AlwaysOpen
+from adapters.times.hours import AlwaysOpen
 
 
 @pytest.fixture

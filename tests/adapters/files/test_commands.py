@@ -8,7 +8,7 @@ import pytest
 
 from adapters.errors import InputError, VenueError
 from adapters.files.download import Wanted, download
-from adapters.hours import DAY_MS, HOUR_MS
+from adapters.times.hours import DAY_MS, HOUR_MS
 from tests.adapters.files.samples import closes_at
 from tests.in_process import tillerd
 from tests.venues.server import FakeVenue, sp500_rows

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.times.hours import DAY_MS, MINUTE_MS
 from tests.adapters.files.samples import closes_at, labels_of, prices_of, utc_of
 
 

@@ -1,7 +1,7 @@
 from datetime import date
 
 from adapters.bars import Bars
-from adapters.hours import DAY_MS, day_number
+from adapters.times.hours import DAY_MS, day_number
 from tests.venues.ibkr_market import hong_kong_ms as at  # Shanghai keeps the same time
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from adapters.futures.contracts import load_instrument
 from adapters.futures.hours import within_hours
-from adapters.hours import DAY_MS, MINUTE_MS
+from adapters.times.hours import DAY_MS, MINUTE_MS
 from tests.adapters.futures.moments import at, bars_of, day
 from tests.venues.ibkr_market import ALL_PERIODS, hang_seng_is_open
 

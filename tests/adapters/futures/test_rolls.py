@@ -7,7 +7,7 @@ from adapters.errors import InputError
 from adapters.futures.contracts import load_instrument
 from adapters.futures.limits import locked_sides
 from adapters.futures.rolls import splice
-from adapters.hours import MINUTE_MS
+from adapters.times.hours import MINUTE_MS
 from tests.adapters.futures.moments import at, bars_of
 
 MARCH = {"2020-03-17": 100, "2020-03-18": 102, "2020-03-19": (103, 109, 101, 104), "2020-03-20": 99}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from adapters.errors import InputError, VenueError
-from adapters.hours import DAY_MS, HOUR_MS, MINUTE_MS
+from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS
 from tests.venues.ibkr_market import ALL_PERIODS, APRIL_PREMIUM, hang_seng_is_open, hong_kong_ms
 from tests.waiting import eventually
 

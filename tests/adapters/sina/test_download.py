@@ -8,7 +8,7 @@ from adapters.files.description import describe
 from adapters.files.download import Wanted, download
 from adapters.files.options import ReadOptions
 from adapters.futures.contracts import load_instrument
-from adapters.intervals import parse_interval
+from adapters.times.intervals import parse_interval
 from tests.venues.sina import at, price
 
 

@@ -4,8 +4,8 @@ import asyncio
 from decimal import Decimal
 
 from adapters.market import to_decimal
-from service.daemon import open_daemon
-from service.settings import Settings
+from service.config.schema import Settings
+from service.engine.daemon import open_daemon
 from tests.venues.sina import at, ms, price
 from tests.waiting import eventually
 

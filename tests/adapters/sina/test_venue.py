@@ -8,10 +8,10 @@ import pytest_asyncio
 
 from adapters.errors import InputError, VenueError
 from adapters.futures.contracts import load_instrument
-from adapters.hours import DAY_MS, MINUTE_MS
 from adapters.market import to_decimal
 from adapters.sina.client import SinaConfig
 from adapters.sina.venue import SinaVenue
+from adapters.times.hours import DAY_MS, MINUTE_MS
 from tests.venues.sina import at, ms, price
 from tests.waiting import eventually
 

@@ -2,9 +2,9 @@ from decimal import Decimal
 
 import pytest
 
-from service.configuration import load_settings
+from service.config.loading import load_settings
+from service.config.state_folder import state_folder
 from service.errors import UserError
-from service.state_folder import state_folder
 from tests.service.support import random_walk, tillerd, write_csv
 
 BOOK = '[[books]]\nstrategy = "rrl"\ninstrument = "BTC/USDT"\ninterval = "5m"\n'

@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from adapters.hours import HOUR_MS
+from adapters.times.hours import HOUR_MS
 from service.errors import UserError
 from tests import in_process
 from tests.servers import free_port, get, metric, metric_reaches

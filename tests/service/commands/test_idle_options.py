@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from service.configuration import load_settings
+from service.config.idle_settings import idle_settings
+from service.config.loading import load_settings
 from service.errors import UserError
-from service.idle_settings import idle_settings
 from tests.in_process import tillerd
 from tests.service.support import random_walk, write_csv
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 
-from service.daemon import open_daemon
-from service.settings import Settings
+from service.config.schema import Settings
+from service.engine.daemon import open_daemon
 from tests.venues.ibkr_market import ALL_PERIODS, hong_kong_ms
 from tests.waiting import eventually
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from adapters.files.tape import Tape
 from adapters.futures.contracts import load_instrument
 from adapters.futures.rolls import splice
-from adapters.hours import MINUTE_MS
-from adapters.replay import Tape
-from service.loops.replay import ReplayBook, replay
-from service.plan import BookPlan
-from service.run import RunPlan
-from service.trading.settings import RiskSettings
+from adapters.times.hours import MINUTE_MS
+from service.config.schema import RiskSettings
+from service.config.specs import BookPlan
+from service.engine.backtest.driver import ReplayBook, replay
+from service.engine.run import RunPlan
 from tests.adapters.futures.moments import at, bars_of, day
 
 # The first day on which each contract is held: the Thursday before the last one's third Friday.

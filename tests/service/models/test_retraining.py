@@ -2,9 +2,9 @@ import math
 
 import pytest
 
-from adapters.hours import DAY_MS, HOUR_MS
+from adapters.times.hours import DAY_MS, HOUR_MS
+from service.config.schema import RetrainSettings
 from service.errors import UserError
-from service.models.settings import RetrainSettings
 from tests.service.scripted import Learner, model_of
 from tests.service.support import START_MS, candles, column, numbers, play, random_walk, replay_book
 

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from service.config.schema import RetrainSettings
 from service.models.candidate import Job
 from service.models.process import TrainingProcess
 from service.models.scheduler import RetrainScheduler
-from service.models.settings import RetrainSettings
 from strategies.parallel import fan_out
 from tests.service.scripted import Learner
 from tests.service.support import FREE, random_walk

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from service.control import Reply
+from service.config.schema import MetricsSettings, MqttSettings, NotifySettings
+from service.control.commands import Reply
 from service.monitoring.monitor import Monitor
-from service.monitoring.settings import MetricsSettings, MqttSettings, NotifySettings
 from tests.servers import Mosquitto, free_port
 from tests.service.monitoring.examples import STATUS
 

@@ -11,7 +11,7 @@ PRELUDE = f"""
 import logging, urllib.parse, warnings, structlog
 from service.events import Event, EventKind
 from service.monitoring.logs import configure_logging, log_event
-from service.monitoring.settings import LogSettings
+from service.config.schema import LogSettings
 secret = {SECRET!r}
 def start(**settings):
     configure_logging(LogSettings(**settings), [secret, "ntfy://topic-one ntfy://topic-two"])

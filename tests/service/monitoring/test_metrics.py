@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from service.config.schema import MetricsSettings
 from service.errors import UserError
 from service.events import Event, EventKind
-from service.monitoring.settings import MetricsSettings
 from tests.servers import get, metric, metric_reaches, program
 from tests.service.monitoring import reference
 from tests.service.monitoring.examples import BOOK, MODEL, RISK

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from pydantic import SecretStr
 
 from adapters.errors import VenueError
-from adapters.wall_clock import wall_ms
+from adapters.times.wall_clock import wall_ms
+from service.config.schema import MqttSettings
 from service.monitoring.mqtt.commands import CommandGate
 from service.monitoring.mqtt.remote import send_command
-from service.monitoring.settings import MqttSettings
 from tests.servers import metric, metric_reaches
 
 SECRET = "correct horse battery"

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from adapters.errors import VenueError
+from service.config.schema import MqttSettings
 from service.errors import UserError
 from service.events import Event, EventKind
 from service.monitoring.mqtt.connection import broker_from
 from service.monitoring.mqtt.remote import send_command
-from service.monitoring.settings import MqttSettings
 from tests.servers import Mosquitto, get, metric, metric_reaches, program
 from tests.service.monitoring.examples import BOOK
 from tests.waiting import eventually

@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from service.config.schema import NotifySettings
 from service.errors import UserError
 from service.events import Event, EventKind
-from service.monitoring.settings import NotifySettings
 from tests.servers import free_port, get, metric, metric_reaches
 from tests.service.monitoring.examples import BOOK, RISK
 from tests.waiting import eventually

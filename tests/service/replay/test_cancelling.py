@@ -1,9 +1,9 @@
 import asyncio
 from contextlib import suppress
 
+from service.engine.backtest.driver import ReplayLoop
+from service.engine.run import RunPlan
 from service.journal.database import create_or_open
-from service.loops.replay import ReplayLoop
-from service.run import RunPlan
 from tests.service.support import random_walk, replay_book
 
 

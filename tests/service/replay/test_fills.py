@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters.costs import Costs, CostSchedule
-from adapters.hours import DAY_MS, HOUR_MS
-from adapters.market import Instrument
+from adapters.market import Costs, CostSchedule, Instrument
+from adapters.times.hours import DAY_MS, HOUR_MS
 from strategies.catalog import load_strategy
 from tests.service.scripted import Targets
 from tests.service.support import (

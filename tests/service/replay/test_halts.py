@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from adapters.hours import HOUR_MS
+from adapters.times.hours import HOUR_MS
 from service.errors import UserError
 from tests.service.scripted import Targets
 from tests.service.support import FREE, candles, column, numbers, play, replay_book

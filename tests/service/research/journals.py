@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from adapters.hours import DAY_MS
+from adapters.times.hours import DAY_MS
 from service.journal.database import create_or_open
 from service.journal.terms import BookTerms
 

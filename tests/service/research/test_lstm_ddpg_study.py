@@ -3,9 +3,9 @@ import json
 import pytest
 
 from adapters.files.options import ReadOptions
-from adapters.hours import day_date
+from adapters.files.tape import read_tape
 from adapters.market import Instrument
-from adapters.replay import read_tape
+from adapters.times.hours import day_date
 from service.errors import UserError
 from service.research.experiments.market import Market
 from service.research.studies.lstm_ddpg import split

@@ -6,12 +6,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from adapters.hours import DAY_MS
+from adapters.times.hours import DAY_MS
 from service.journal.database import create_or_open
-from service.research.charts import thin
-from service.research.results import write_results
-from service.research.tables import years
-from service.research.terminal import print_summary
+from service.reports.charts import thin
+from service.reports.results import write_results
+from service.reports.tables import years
+from service.reports.terminal import print_summary
 from tests.service.research.journals import START_MS, HandJournal
 
 

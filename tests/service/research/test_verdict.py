@@ -9,17 +9,16 @@ import numpy as np
 import pytest
 
 from adapters.bars import Bars
-from adapters.costs import CostSchedule
-from adapters.hours import DAY_MS
-from adapters.market import Instrument
-from adapters.replay import Tape
+from adapters.files.tape import Tape
+from adapters.market import CostSchedule, Instrument
+from adapters.times.hours import DAY_MS
+from service.config.schema import RiskSettings
+from service.config.specs import BookPlan
+from service.engine.backtest.driver import ReplayBook, replay
+from service.engine.run import RunPlan
 from service.errors import UserError
-from service.loops.replay import ReplayBook, replay
-from service.plan import BookPlan
-from service.research.record import read_run
-from service.research.summary import summarise
-from service.run import RunPlan
-from service.trading.settings import RiskSettings
+from service.reports.record import read_run
+from service.reports.summary import summarise
 from strategies.catalog import load_strategy
 from strategies.evaluation.significance import LEVEL
 from tests.in_process import tillerd

@@ -8,9 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 from service.cli.main import app
+from service.config.schema import BookSettings
 from service.errors import UserError
 from service.research.sweeps.space import USUAL_RANGES, search_space
-from service.settings import BookSettings
 from strategies.errors import StrategyError
 from strategies.evaluation.significance import deflated_sharpe
 from tests.service.research.sweeps.conftest import sweep, tillerd_json, write_prices

@@ -1,0 +1,1 @@
+"""Small helpers that the adapters and the service share."""

@@ -1,0 +1,1 @@
+"""Trading hours, bar intervals and the wall clock."""

@@ -1,7 +1,0 @@
-"""The real time, whatever the run's own clock says."""
-
-import time
-
-
-def wall_ms() -> int:
-    return time.time_ns() // 1_000_000

@@ -1,0 +1,99 @@
+"""Settings from a TOML file or from a command's options, with each mistake explained."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, SecretStr, ValidationError
+from pydantic_core import ErrorDetails
+
+from service.config.schema import VARIABLE_PREFIX, Settings
+from service.config.state_folder import beside, read_config
+from service.errors import UserError
+
+Table = TypeVar("Table", bound=BaseModel)
+
+_FRACTION_OPTIONS = ("max-drawdown", "max-daily-loss", "band")
+
+
+def load_settings(path: Path) -> Settings:
+    from service.config.environment import with_environment  # a replay is spared its library
+
+    tables = read_config(path)
+    _refuse_secrets_in_file(tables, path)
+    # That library would take a key such as `_env_file` as an option of its own.
+    if unknown := [key for key in tables if key not in Settings.model_fields]:
+        raise UserError(f"{path}: {_unknown((unknown[0],))}")
+    try:
+        return _anchored(with_environment(tables), path)
+    except ValidationError as error:
+        raise UserError(f"{path}: {' '.join(map(_explain, error.errors()[:5]))}") from None
+
+
+def settings_from_options(**tables: Any) -> Settings:
+    """Build a replay's settings from options, where None means unsaid. No variable has a say."""
+    try:
+        return Settings.model_validate(_without_nones({"mode": "replay", **tables}))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        option = str(problem["loc"][-1]).replace("_", "-") if problem["loc"] else ""
+        hint = " Write 20% as 0.2." if option in _FRACTION_OPTIONS else ""
+        raise UserError(f"--{option}: {problem['msg']}.{hint}") from None
+
+
+def _without_nones(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nones(item) for key, item in value.items() if item is not None}
+    return [_without_nones(item) for item in value] if isinstance(value, list) else value
+
+
+def _refuse_secrets_in_file(tables: Mapping[str, Any], path: Path) -> None:
+    for name, table in tables.items():
+        fields = _fields_at((name,))
+        for key in table if isinstance(table, dict) else ():
+            if key.lower() in fields and SecretStr in get_args(fields[key.lower()].annotation):
+                variable = f"{VARIABLE_PREFIX}{name}__{key}".upper()
+                raise UserError(
+                    f"{path} holds a secret, `{key}` under [{name}]. Remove it, and set {variable} "
+                    "or put a file of that name in the secrets directory."
+                )
+
+
+def _explain(problem: ErrorDetails) -> str:
+    place = problem["loc"]
+    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return _unknown(place)
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"`{_dotted(place)}`: {message}." if place else f"{message}."
+
+
+def _unknown(place: tuple[int | str, ...]) -> str:
+    names = [field.alias or name for name, field in _fields_at(place[:-1]).items()]
+    close = difflib.get_close_matches(str(place[-1]).lower(), names, n=1)
+    return f"`{_dotted(place)}` is no setting." + (f" Did you mean `{close[0]}`?" if close else "")
+
+
+def _dotted(place: tuple[int | str, ...]) -> str:
+    return "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
+
+
+def _fields_at(place: tuple[int | str, ...]) -> Mapping[str, Any]:
+    fields: Mapping[str, Any] = Settings.model_fields
+    for name in (part for part in place if isinstance(part, str)):
+        kind = fields[name].annotation if name in fields else None
+        fields = getattr(next(iter(get_args(kind)), kind), "model_fields", {})
+    return fields
+
+
+def _anchored(table: Table, config: Path) -> Table:
+    def anchor(value: object) -> object:
+        if isinstance(value, list):
+            return [anchor(item) for item in value]
+        if isinstance(value, BaseModel):
+            return _anchored(value, config)
+        return beside(config, value) if isinstance(value, Path) else value
+
+    # Only what differs, so that the table still knows which of its keys were stated.
+    moved = {name: new for name, value in table if (new := anchor(value)) != value}
+    return table.model_copy(update=moved)

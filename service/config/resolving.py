@@ -1,0 +1,111 @@
+"""From settings to plans: names become instruments, strategies, models and bars."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from adapters.files.tape import Tape, read_tape
+from adapters.market import CostSchedule, Instrument
+from adapters.support.wording import storable
+from adapters.times.intervals import parse_interval
+from service.config.schema import BookSettings, Settings
+from service.config.specs import BookPlan
+from service.engine.backtest.driver import ReplayBook
+from service.engine.run import RunPlan
+from service.errors import UserError
+from service.models.store import ModelStore
+from strategies.bundle import Card, load_model
+from strategies.catalog import load_strategy
+
+
+def run_plan(settings: Settings, store: ModelStore, account: str = "paper") -> RunPlan:
+    replaying = settings.mode == "replay"
+    return RunPlan(
+        name=settings.name,
+        mode=settings.mode,
+        venue="file" if replaying else settings.venue.name.lower(),
+        account=account,
+        fill=settings.replay.fill if replaying else "live",
+        risk=settings.risk,
+        execution=settings.execution,
+        store=store,
+    )
+
+
+def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> BookPlan:
+    strategy = load_strategy(book.strategy, book.preset, book.options)
+    if book.retrain.model_fields_set and not strategy.learns:
+        raise UserError(f"{strategy.name} is a fixed rule, with nothing to retrain.")
+    plan = BookPlan(
+        instrument=instrument,
+        interval_ms=interval_ms,
+        strategy=strategy,
+        name=book.name,
+        preset=book.preset,
+        options=book.options,
+        model=load_model(book.model) if book.model else None,
+        seed=book.seed,
+        capital=book.capital,
+        leverage=book.leverage,
+        band=book.band,
+        retrain=book.retrain,
+        plain_file=book.instrument is None,
+        variants_tried=book.variants_tried,
+    )
+    if plan.model and plan.model.card.strategy == strategy.name and not plan.schedule.every_days:
+        _refuse_other_recipe(book, plan.model.card)
+    return plan
+
+
+def _refuse_other_recipe(book: BookSettings, card: Card) -> None:
+    """A bundle that is never retrained trades as it was trained, whatever else is asked for."""
+    recipe = {"preset": card.preset, "seed": card.seed, **card.settings}
+    asked = book.model_dump(include={"preset", "seed"}, exclude_defaults=True) | book.options
+    for key, value in asked.items():
+        if value != recipe.get(key):
+            raise UserError(
+                f"{book.model} was trained with {key} = {recipe.get(key)}, so {value} would have "
+                "no effect. Leave that out, or train another model with it."
+            )
+
+
+def with_stated_costs(instrument: Instrument, book: BookSettings) -> Instrument:
+    if book.cost_bps is None:
+        return instrument
+    return replace(instrument, costs=CostSchedule.flat(book.cost_bps))
+
+
+def future(book: BookSettings, contracts_file: Path | None) -> Instrument:
+    from adapters.futures.contracts import load_instrument
+
+    return load_instrument(book.instrument or "", book.periods, contracts_file)
+
+
+def book_tape(book: BookSettings, contracts_file: Path | None) -> Tape:
+    assert book.file is not None
+    if book.periods and not book.instrument:
+        raise UserError("Periods belong to an instrument's hours. Name the instrument too.")
+    plain = Instrument(storable(book.file.stem))
+    instrument = future(book, contracts_file) if book.instrument else plain
+    reading = replace(book.read, interval=book.interval or book.read.interval)
+    return read_tape(
+        book.file,
+        reading,
+        with_stated_costs(instrument, book),
+        chosen_hours_only=book.periods is not None,
+    )
+
+
+def replay_books(settings: Settings) -> list[ReplayBook]:
+    books, dates = [], settings.replay
+    for book in settings.books:
+        tape = book_tape(book, settings.contracts_file)
+        tape.require_bars(dates.first_day, dates.last_day)
+        tape = tape.until(dates.last_day)
+        plan = book_plan(book, tape.instrument, tape.bars.interval_ms)
+        plan = replace(plan, has_opens=bool((tape.bars.open != tape.bars.close).any()))
+        books.append(ReplayBook(plan, tape, tape.first_on(dates.first_day)))
+    return books
+
+
+def interval_ms(book: BookSettings) -> int:
+    return parse_interval(book.interval or "")

@@ -1,0 +1,280 @@
+"""The configuration of a daemon. Each field's docstring is its entry in the reference."""
+
+from datetime import date
+from decimal import Decimal
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from adapters.files.options import ReadOptions
+from service.config.state_folder import DEFAULT_STATE_DIR
+
+MAX_BOOKS = 1000
+DEFAULT_BAND = Decimal("0.05")
+VARIABLE_PREFIX = "TILLERD_"
+VENUE_PLUG_INS = "tillerd.venues"  # the group of entry points
+_OTHER_VENUES = ("ibkr", "sina", "mqtt")
+_NAME = r"^\w[\w.-]{0,63}$"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        hide_input_in_errors=True,
+        defer_build=True,
+    )
+
+
+class VenueSettings(Section):
+    """Where bars come from and, in live mode, where orders go."""
+
+    name: str = ""
+    """A ccxt exchange such as "binanceusdm", or "ibkr", "sina", "mqtt" or a plug-in's name."""
+    base_url: str | None = None
+    """For an exchange: a proxy or regional host that takes every request."""
+    demo: bool = False
+    """For an exchange: use its demo service."""
+    api_key: SecretStr | None = None
+    """For an exchange, in live mode: a key that may trade and may not withdraw."""
+    secret: SecretStr | None = None
+    """The key's secret."""
+    password: SecretStr | None = None
+    """The key's passphrase, on OKX."""
+    timeout_s: float = Field(10, gt=0, le=60)
+    """How long to wait for any one answer."""
+    receive_window_s: float = Field(5, ge=0.2, le=30)
+    """For an exchange: it drops a signed request that is older than this."""
+    host: str = "127.0.0.1"
+    """For ibkr: the gateway's address."""
+    port: int = Field(4002, ge=1, le=65535)
+    """For ibkr: the gateway's port."""
+    client_id: int = Field(17, ge=1)
+    """For ibkr: keep it fixed, since only the client that placed an order may cancel it."""
+    account: str = ""
+    """For ibkr: the account, where the login has several."""
+
+    @property
+    def is_exchange(self) -> bool:
+        name = self.name.lower()
+        return name not in _OTHER_VENUES and not entry_points(group=VENUE_PLUG_INS, name=name)
+
+    @model_validator(mode="after")
+    def _promise_no_demo_that_is_not_there(self) -> Self:
+        if self.demo and self.name.lower() in _OTHER_VENUES:
+            raise ValueError(
+                f"`demo` is for an exchange, and {self.name} would ignore it. Remove it. At IB, "
+                "the gateway's login decides whether the account is a paper one"
+            )
+        return self
+
+
+class ReplaySettings(Section):
+    """How the books' files are played in replay mode."""
+
+    speed: float | None = Field(None, gt=0)
+    """Bars a second. By default, as fast as possible."""
+    fill: Literal["next-open", "close"] = "next-open"
+    """Where an order fills. "close" flatters: that price is gone once the bar has closed."""
+    first_day: date | None = Field(None, alias="from")
+    """The first day to trade. Earlier bars serve as history."""
+    last_day: date | None = Field(None, alias="to")
+    """The last day to trade."""
+
+
+class RiskSettings(Section):
+    """They hold for each book and, where there are several, for the account."""
+
+    kill_switches: bool = True
+    """False turns off the drawdown and daily-loss switches. Live mode refuses that."""
+    max_drawdown: Decimal = Field(Decimal("0.2"), gt=0, lt=1)
+    """Flatten, until `tillerd resume`, at this fall from the peak of equity."""
+    max_daily_loss: Decimal = Field(Decimal("0.05"), gt=0, le=1)
+    """Flatten, until the next trading day, at this loss within one."""
+    stale_bars: float = Field(3, gt=1)
+    """Take no new risk when the open market has given no bar for this many intervals."""
+    max_refused_orders: int = Field(5, ge=1)
+    """Stop ordering after this many refusals in a row."""
+    max_orders_per_minute: int = Field(30, ge=1)
+    """Stop ordering past this many orders a minute in one book, beyond two for each bar."""
+
+
+class ExecutionSettings(Section):
+    collar_bps: Decimal = Field(Decimal(30), gt=0, le=1000)
+    """In live mode, how far past the bid or ask an order may fill."""
+    order_deadline_s: float = Field(5, gt=0, le=60)
+    """Cancel what is left of an order after this long."""
+    mark_interval_s: float = Field(5, gt=0, le=60)
+    """How often equity is marked, and an unfinished trade is tried again."""
+    confirm_delay_s: float = Field(1, gt=0, le=30)
+    """The wait before a second reading confirms a breach, a price jump or a position."""
+    reconcile_interval_s: float = Field(30, gt=0, le=600)
+    """How often position, orders and funding are compared with the venue's."""
+
+
+class MetricsSettings(Section):
+    """The listener for /metrics, /healthz and /readyz."""
+
+    enabled: bool = True
+    """Whether to listen at all."""
+    host: str = Field("127.0.0.1", min_length=1)
+    """The address to bind. Whoever can reach it can read your equity and positions."""
+    port: int = Field(9810, ge=1, le=65535)
+    """The port to bind. Each daemon on a host needs its own."""
+    stall_s: float = Field(120, gt=0)
+    """For how long a book may finish no cycle before /healthz and the watchdog fail."""
+
+
+class MqttSettings(Section):
+    """The MQTT broker, for status and events out, and for commands and bars in."""
+
+    host: str | None = Field(None, min_length=1)
+    """The broker's name or address. MQTT is off without it."""
+    port: int | None = Field(None, ge=1, le=65535)
+    """The broker's port: by default 8883 with TLS, and 1883 without."""
+    tls: bool | None = None
+    """Whether to use TLS: by default yes, unless the broker is on loopback."""
+    ca_file: Path | None = None
+    """The certificates to trust, in place of the system's."""
+    cert_file: Path | None = None
+    """A PEM file with a client certificate and its key, for a broker that asks for one."""
+    username: str | None = None
+    """The name to log in with."""
+    password: SecretStr | None = None
+    """The password to log in with."""
+    prefix: str = Field("tillerd", pattern=r"^[\w.-]+(/[\w.-]+)*$", max_length=200)
+    """What every topic starts with."""
+    command_secret: SecretStr | None = Field(None, min_length=16)
+    """The key that signs commands, of 16 characters or more. Commands are off without it."""
+    status_interval_s: float = Field(10, ge=0.1, le=3600)
+    """How often to publish the status, equity and positions."""
+    queue_size: int = Field(10_000, ge=1, le=1_000_000)
+    """How many events to keep while the broker is away. The oldest are dropped first."""
+
+
+class NotifySettings(Section):
+    """Messages to people, through Apprise."""
+
+    urls: SecretStr | None = None
+    """Apprise URLs, separated by spaces. Notifications are off without any."""
+    summary_utc: str = Field("00:00", pattern=r"^(([01]\d|2[0-3]):[0-5]\d|off)$")
+    """When to send the daily summary, as HH:MM in UTC, or "off"."""
+    repeat_after_s: float = Field(3600, ge=0)
+    """For how long a fault that keeps coming back is not reported again."""
+
+
+class LogSettings(Section):
+    """The log, which goes to standard error."""
+
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least severe level to write."""
+    format: Literal["auto", "json", "console"] = "auto"
+    """With "auto", readable lines in a terminal, and JSON anywhere else."""
+
+
+class RetrainSettings(Section):
+    """RRL retrains by its own schedule. LSTM-DDPG retrains only when `every_days` is set."""
+
+    every_days: int | None = Field(None, ge=1)
+    """Trading days between retrains."""
+    window_days: int | None = Field(None, ge=1)
+    """Trading days to train on. By default 30 for RRL; else 3,000 of daily bars or 60 of finer."""
+    holdout_bars: int = Field(120, ge=20)
+    """The newest bars, kept from an LSTM-DDPG candidate, on which it meets the serving model."""
+    max_turnover: float = Field(1.0, gt=0)
+    """Reject a candidate whose target moves by more than this per bar, on average."""
+    checks: bool = True
+    """False promotes every finite candidate, as the published methods do."""
+    max_age_days: float | None = Field(None, gt=0)
+    """Take no new risk with a model this many calendar days old. By default 5 x every_days + 10."""
+    deadline_s: float = Field(3600, gt=0)
+    """Kill a retrain that takes longer than this."""
+
+
+class BookSettings(Section):
+    """An instrument, a strategy and a share of the equity."""
+
+    name: str = Field("main", pattern=_NAME)
+    """How metrics, logs and commands name the book."""
+    strategy: str
+    """ "lstm-ddpg", "rrl", "momentum", "buy-and-hold", or a plug-in's name."""
+    instrument: str | None = None
+    """The venue's symbol, or IF, HSI or MHI. A replay without one has fractional lots."""
+    interval: str | None = None
+    """The bar interval, such as "5m" or "1d". A replay takes its file's, or resamples to this."""
+    capital: Decimal | None = Field(None, gt=0, le=10**15)
+    """The book's share of the account. Required live; else 1,000,000, or 20 lots if more."""
+    model: Path | None = None
+    """A bundle from `tillerd train`. Without one, a learner trains on history at its start."""
+    preset: Literal["default", "paper"] = "default"
+    """ "paper" trains as the method's source does."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Single settings of the strategy, changed from the preset."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """The seed of every training."""
+    variants_tried: int = Field(1, ge=1)
+    """How many variants you tried before this one. The report's verdict pays for them."""
+    leverage: Decimal = Field(Decimal(1), gt=0, le=20)
+    """The exposure, as a multiple of equity, at a target of 1. It is also the cap."""
+    band: Decimal = Field(DEFAULT_BAND, ge=0, lt=1)
+    """Do not trade while the position is this close to the target."""
+    cost_bps: Decimal | None = Field(None, ge=0, le=1000)
+    """Replaces fees and slippage together, per side, on paper and in training."""
+    periods: list[str] | None = None
+    """For IF, HSI and MHI: which of "morning", "afternoon" and "night" to trade."""
+    adopt_position: bool = False
+    """Take over a position that is found at the first live start, in place of refusing."""
+    file: Path | None = None
+    """The prices to replay. With the mqtt venue, the history to begin from."""
+    read: ReadOptions = Field(default_factory=ReadOptions)
+    """How to read `file`, where it is ambiguous."""
+    retrain: RetrainSettings = Field(default_factory=RetrainSettings)
+
+
+class Settings(Section):
+    mode: Literal["paper", "live", "replay"] = "paper"
+    """ "paper" trades a venue's bars with no money, "live" with real money, "replay" a file's."""
+    name: str = Field("tillerd", pattern=_NAME)
+    """How metrics, topics and notifications name this daemon."""
+    state_dir: Path = DEFAULT_STATE_DIR
+    """The folder of the journal and the models."""
+    contracts_file: Path | None = None
+    """Your changes to the terms of IF, HSI and MHI, and futures of your own."""
+    books: list[BookSettings] = Field(min_length=1, max_length=MAX_BOOKS)
+    venue: VenueSettings = Field(default_factory=VenueSettings)
+    replay: ReplaySettings = Field(default_factory=ReplaySettings)
+    risk: RiskSettings = Field(default_factory=RiskSettings)
+    execution: ExecutionSettings = Field(default_factory=ExecutionSettings)
+    metrics: MetricsSettings = Field(default_factory=MetricsSettings)
+    mqtt: MqttSettings = Field(default_factory=MqttSettings)
+    notify: NotifySettings = Field(default_factory=NotifySettings)
+    log: LogSettings = Field(default_factory=LogSettings)
+
+    @model_validator(mode="after")
+    def _fit_the_mode(self) -> Self:
+        if len({book.name for book in self.books}) < len(self.books):
+            raise ValueError("Each book needs a `name` of its own")
+        if self.mode != "replay" and not self.venue.name:
+            raise ValueError(
+                f'Mode "{self.mode}" needs `name` under [venue]. For a file, set mode = "replay"'
+            )
+        if self.mode == "live" and not self.risk.kill_switches:
+            raise ValueError("Live mode needs its kill switches. Remove `kill_switches = false`")
+        needed = {
+            "replay": ("file",),
+            "paper": ("instrument", "interval"),
+            "live": ("instrument", "interval", "capital"),
+        }[self.mode]
+        for book in self.books:
+            if missing := [f"`{key}`" for key in needed if getattr(book, key) is None]:
+                raise ValueError(
+                    f'In mode "{self.mode}", book {book.name!r} needs {" and ".join(missing)}'
+                )
+        return self
+
+    def secrets(self) -> list[str]:
+        values = (value for table in (self.venue, self.mqtt, self.notify) for _, value in table)
+        return [value.get_secret_value() for value in values if isinstance(value, SecretStr)]

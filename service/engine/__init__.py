@@ -1,0 +1,1 @@
+"""The daemon, its books, and the two drivers of the core."""

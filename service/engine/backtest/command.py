@@ -1,0 +1,64 @@
+"""`tillerd replay`: the daemon on a file, into a folder."""
+
+import asyncio
+from collections.abc import Callable
+
+from service.config.schema import Settings
+from service.engine.backtest import folder as replay_folder
+from service.engine.backtest.driver import ReplayLoop
+from service.engine.daemon import Daemon, open_daemon
+from strategies.policy import Progress
+
+_PROGRESS_INTERVAL_S = 0.1
+
+
+def replay_to_folder(
+    settings: Settings, progress: Progress, tell: Callable[[str], None], *, overwrite: bool = False
+) -> None:
+    """Fill the journal in `state_dir`. The same replay, if it was interrupted there, goes on."""
+    folder, fingerprint = settings.state_dir, replay_folder.fingerprint_of(settings)
+    if replay_folder.holds_another_run(folder, fingerprint, overwrite=overwrite):
+        asyncio.run(_rehearse(settings))  # so that a mistake does not cost the earlier run
+        replay_folder.remove_run(folder)
+    asyncio.run(_play(settings, fingerprint, progress, tell))
+
+
+async def _rehearse(settings: Settings) -> None:
+    elsewhere = settings.model_copy(update={"state_dir": settings.state_dir / "rehearsal"})
+    async with open_daemon(elsewhere, rehearsal=True):
+        pass
+
+
+async def _play(
+    settings: Settings, fingerprint: str, progress: Progress, tell: Callable[[str], None]
+) -> None:
+    async with open_daemon(settings) as daemon:
+        loop, journal = daemon.loop, daemon.loop.run.journal
+        assert isinstance(loop, ReplayLoop)
+        journal.remember(replay_folder.FINGERPRINT, fingerprint)
+        journal.commit()
+        for finding in daemon.findings:
+            tell(finding)
+        await _serve(daemon, loop, progress)
+        for player in loop.players:
+            player.require_a_window()
+        replay_folder.remove_results(settings.state_dir)  # any report so far is of a part
+        journal.remember(replay_folder.FINISHED, True)
+        journal.commit()
+
+
+async def _serve(daemon: Daemon, loop: ReplayLoop, progress: Progress) -> None:
+    """Progress goes by the clock: a bar takes microseconds, or as long as its retrain."""
+
+    async def show_progress(total: int) -> None:
+        while True:
+            progress(total - loop.bars_left, total)
+            await asyncio.sleep(_PROGRESS_INTERVAL_S)
+
+    showing = asyncio.create_task(show_progress(loop.bars_left))
+    try:
+        await daemon.serve()
+    finally:
+        showing.cancel()
+    if daemon.stopped_early:
+        raise KeyboardInterrupt

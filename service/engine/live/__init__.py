@@ -1,0 +1,1 @@
+"""The driver on the wall clock, for paper and live trading."""

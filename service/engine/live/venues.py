@@ -1,0 +1,92 @@
+"""Finds the configured venue by its name, importing only that one."""
+
+from collections.abc import Callable
+from importlib.metadata import entry_points
+
+from pydantic import SecretStr
+
+from adapters.bars import Bars
+from adapters.market import Instrument
+from adapters.ports import Venue
+from service.config.resolving import book_tape, future
+from service.config.schema import VENUE_PLUG_INS, BookSettings, Settings
+from service.journal.writer import Clock
+
+
+def build_venue(settings: Settings, clock: Clock) -> Venue:
+    """A plug-in's entry point names a callable that takes the settings and returns a Venue."""
+    name = settings.venue.name.lower()
+    if name in _BUILT_IN:
+        return _BUILT_IN[name](settings, clock)
+    for entry in entry_points(group=VENUE_PLUG_INS, name=name):
+        venue: Venue = entry.load()(settings)
+        return venue
+    return _exchange(settings)
+
+
+def _exchange(settings: Settings) -> Venue:
+    from adapters.crypto.config import CcxtConfig
+    from adapters.crypto.venue import CcxtVenue
+
+    def key(secret: SecretStr | None) -> str | None:
+        """Paper mode never holds a key, so no fault of its own can send an order."""
+        return secret.get_secret_value() if secret and settings.mode == "live" else None
+
+    venue = settings.venue
+    config = CcxtConfig(
+        exchange=venue.name.lower(),
+        base_url=venue.base_url,
+        demo=venue.demo,
+        api_key=key(venue.api_key),
+        secret=key(venue.secret),
+        password=key(venue.password),
+        leverages={book.instrument or "": book.leverage for book in settings.books},
+        cache_dir=settings.state_dir / "cache",
+        timeout_s=venue.timeout_s,
+        receive_window_s=venue.receive_window_s,
+    )
+    return CcxtVenue(config)
+
+
+def _ibkr(settings: Settings, clock: Clock) -> Venue:
+    from adapters.ibkr.config import IbConfig
+    from adapters.ibkr.venue import IbVenue
+
+    venue = settings.venue
+    config = IbConfig(
+        venue.host, venue.port, venue.client_id, venue.account, timeout_s=venue.timeout_s
+    )
+    return IbVenue(config, _futures(settings), clock)
+
+
+def _sina(settings: Settings, clock: Clock) -> Venue:
+    from adapters.sina.client import SinaConfig
+    from adapters.sina.venue import SinaVenue
+
+    config = SinaConfig(base_url=settings.venue.base_url, timeout_s=settings.venue.timeout_s)
+    return SinaVenue(config, _futures(settings), clock)
+
+
+def _mqtt(settings: Settings, clock: Clock) -> Venue:
+    from adapters.mqtt.venue import MqttVenue
+    from service.monitoring.mqtt.connection import broker_from, daemon_root
+
+    def seed(instrument: Instrument) -> Bars | None:
+        book = _book_of(settings, instrument.name)
+        return book_tape(book, settings.contracts_file).bars if book.file else None
+
+    broker, root = broker_from(settings.mqtt), daemon_root(settings.mqtt, settings.name)
+    store = settings.state_dir / "mqtt-bars.sqlite"
+    return MqttVenue(broker, root, store, _futures(settings), seed, clock)
+
+
+def _futures(settings: Settings) -> Callable[[str], Instrument]:
+    return lambda name: future(_book_of(settings, name), settings.contracts_file)
+
+
+def _book_of(settings: Settings, instrument: str) -> BookSettings:
+    wanted = instrument.strip().upper()
+    return next(b for b in settings.books if (b.instrument or "").strip().upper() == wanted)
+
+
+_BUILT_IN = {"ibkr": _ibkr, "sina": _sina, "mqtt": _mqtt}

@@ -1,0 +1,153 @@
+"""A summary as rows and sentences, which the terminal and the report both show."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from adapters.support.wording import counted
+from service.reports.formats import MISSING, how_often, money, percent, ratio
+from service.reports.verdict import Summary, return_unit
+from service.status import Switch
+from strategies.evaluation.significance import FEWEST_DAYS
+
+_FILLS = {
+    "next-open": "Orders filled at the next bar's open.",
+    "next-close": "Orders filled at the next bar's close, since the file has no opens.",
+    "close": "Orders filled at the close that was decided on, which no real order can.",
+}
+_HALTS_TOLD = 5
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first cell of a row names it, and the rest are figures."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+def title(summary: Summary) -> str:
+    if "books" in summary:
+        return f"{summary['name'] or 'Account'}: {counted(len(summary['books']), 'book')}"
+    return f"{summary['strategy']} on {summary['instrument']}"
+
+
+def period(summary: Summary) -> str:
+    if not summary["bars"]:
+        return "no bars yet"
+    bars = f"{counted(summary['bars'], 'bar')} of {summary['interval']}"
+    return f"{summary['first_time'][:10]} to {summary['last_time'][:10]}, {bars}"
+
+
+def figures(summary: Summary) -> Table:
+    rows = [
+        [label, show(summary[key]), show(summary["buy_and_hold"][key])]
+        for label, key, show in (
+            ("Total return", "total_return", percent),
+            ("Return a year", "annual_return", percent),
+            ("Volatility", "volatility", _annualised(summary, percent)),
+            ("Sharpe ratio", "sharpe", _annualised(summary, ratio)),
+            ("Sortino ratio", "sortino", _annualised(summary, ratio)),
+            ("Maximum drawdown", "max_drawdown", percent),
+        )
+    ]
+    return Table(["Result", "Strategy", "Buy and hold"], rows)
+
+
+def _annualised(summary: Summary, show: Callable[[float], str]) -> Callable[[float], str]:
+    """A few days, scaled up to a year, give a figure that only misleads."""
+    return show if summary["days"] >= FEWEST_DAYS else lambda _: MISSING
+
+
+def activity(summary: Summary) -> Table:
+    currency, turnover = summary["currency"], summary["turnover"]
+    rows = [
+        ["Capital", money(summary["capital"], currency)],
+        ["Profit", money(summary["profit"], currency)],
+        ["Costs", money(summary["costs"], currency)],
+        ["Orders filled", f"{summary['orders']:,}"],
+        ["Turnover a year", MISSING if turnover is None else f"{turnover:,.1f} x equity"],
+        ["Mean exposure", percent(summary["mean_exposure"], 0)],
+    ]
+    if summary["funding"]:
+        rows.append(["Funding received", money(summary["funding"], currency)])
+    if summary["retrains"]:
+        rows.append(["New models", f"{summary['retrains']:,}"])
+    return Table(["Trading", ""], rows)
+
+
+def years(summary: Summary) -> Table:
+    rows = [
+        [
+            str(year["year"]),
+            str(year["days"]),
+            percent(year["return"]),
+            percent(year["buy_and_hold"]),
+            ratio(year["sharpe"] if year["days"] * 4 >= summary["days_a_year"] else None),
+            percent(year["max_drawdown"]),
+        ]
+        for year in summary["years"]
+    ]
+    return Table(["Year", "Days", "Return", "Buy and hold", "Sharpe", "Drawdown"], rows)
+
+
+def books(summary: Summary) -> Table:
+    rows = [
+        [
+            name,
+            percent(book["total_return"]),
+            percent(book["buy_and_hold"]["total_return"]),
+            _annualised(book, ratio)(book["sharpe"]),
+            percent(book["max_drawdown"]),
+            f"{book['orders']:,}",
+            "halted" if book["halted"] else "",
+        ]
+        for name, book in summary["books"].items()
+    ]
+    return Table(["Book", "Return", "Buy and hold", "Sharpe", "Drawdown", "Orders", ""], rows)
+
+
+def halts(summary: Summary) -> list[str]:
+    """Tell the halts that are still on, and sum up those that cleared."""
+    still_on = [halt for halt in summary["halts"] if not halt["cleared"]]
+    lines = [_tell(halt, summary["mode"]) for halt in still_on[:_HALTS_TOLD]]
+    if (untold := len(still_on) - _HALTS_TOLD) > 0:
+        lines.append(f"summary.json lists {counted(untold, 'more halt')} still on.")
+    cleared = defaultdict(list)
+    for halt in summary["halts"]:
+        if halt["cleared"]:
+            cleared[halt["switch"]].append(_moment(halt["time"]))
+    for switch, times in cleared.items():
+        told = ", ".join(times[:_HALTS_TOLD]) + (" and later" if times[_HALTS_TOLD:] else "")
+        lines.append(
+            f"The {switch} switch halted trading {how_often(len(times))} and cleared: {told}."
+        )
+    return lines
+
+
+def _tell(halt: Summary, mode: str) -> str:
+    who = f"{halt['book']} halted" if halt["book"] else "Halted"
+    if halt["switch"] == Switch.DAILY_LOSS:
+        ending = "It clears on the next trading day."
+    elif mode == "replay" and halt["switch"] == Switch.DRAWDOWN:
+        ending = "It took no new risk after that; --no-kill-switches shows the rest."
+    else:
+        ending = "It stays halted until an operator runs tillerd resume."
+    reason = halt["reason"].rstrip(".")
+    return f"{who} on {_moment(halt['time'])} by the {halt['switch']} switch: {reason}. {ending}"
+
+
+def _moment(stamp: str) -> str:
+    return stamp[: len("2020-01-01T00:00")].replace("T", " ")
+
+
+def assumptions(summary: Summary) -> list[str]:
+    unit = return_unit(summary)
+    lines = [
+        f"Costs: {summary['cost_model']}.",
+        *(_FILLS.get(fill, "") for fill in summary["fill"].split("; ")),
+        "" if summary["kill_switches"] else "The kill switches were off.",
+        f"Ratios come from each {unit}'s return, at {summary['days_a_year']} {unit}s a year.",
+        "Buy and hold pays no costs.",
+    ]
+    return [line for line in lines if line]

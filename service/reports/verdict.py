@@ -1,0 +1,113 @@
+"""The answer, in plain words, to "would this have made money, or is it luck?"."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from adapters.support.wording import counted
+from service.reports.formats import percent, ratio
+from strategies.evaluation.significance import FEWEST_DAYS, LEVEL, Evidence, Finding
+
+Summary = dict[str, Any]
+
+_SLIGHT_BPS = 1
+_HEADLINES = {
+    Finding.EDGE: "Evidence of an edge: the gain is beyond luck, and ahead of buy and hold.",
+    Finding.NOT_ABOVE_MARKET: "No edge shown: the gain is beyond luck, yet not beyond the market.",
+    Finding.NO_EVIDENCE: "No evidence of an edge: luck could explain this result.",
+    Finding.LOSING: "No edge: it loses money, and by more than bad luck explains.",
+    Finding.TOO_SHORT: "Too little trading to tell an edge from luck.",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    edge: bool
+    finding: str  # a Finding, or in-sample
+    headline: str
+    reasons: list[str]
+
+
+def reach_verdict(summary: Summary, evidence: Evidence | None) -> Verdict:
+    reasons = [_outcome(summary), *explain_evidence(evidence), *explain_costs(summary)]
+    reasons += _seeds(summary)
+    if summary["in_sample"]:
+        headline = "No verdict: the model has seen these bars, so the result proves nothing."
+        return Verdict(False, "in-sample", headline, reasons)
+    if summary["ruined"]:
+        headline = f"No edge: it had lost all its capital by {summary['ruined'][:10]}."
+        return Verdict(False, Finding.LOSING.value, headline, reasons)
+    return verdict_on(evidence, summary, reasons)
+
+
+def verdict_on(evidence: Evidence | None, figures: Summary, reasons: list[str]) -> Verdict:
+    finding = evidence.finding if evidence else Finding.TOO_SHORT
+    headline = _HEADLINES[finding]
+    # Daily returns can average above zero while their swings compound to a loss.
+    if figures["total_return"] < 0 and finding not in (Finding.LOSING, Finding.TOO_SHORT):
+        finding, headline = Finding.NO_EVIDENCE, "No evidence of an edge: it lost money."
+    elif finding is Finding.EDGE and (figures["break_even_bps"] or 0) < figures["half_step_bps"]:
+        finding, headline = Finding.NO_EVIDENCE, "No evidence of an edge: the spread would take it."
+    return Verdict(finding is Finding.EDGE, finding.value, headline, reasons)
+
+
+def explain_evidence(evidence: Evidence | None) -> list[str]:
+    if evidence is None:
+        return [f"The tests need {FEWEST_DAYS} days on which the equity moved, and it has fewer."]
+    own, lead, confidence = evidence.sharpe, evidence.over_buy_and_hold, percent(1 - LEVEL, 0)
+    zero = "excludes" if own.low > 0 or own.high < 0 else "includes"
+    return [
+        f"Its Sharpe ratio is {ratio(own.estimate)}. The {confidence} interval, "
+        f"{ratio(own.low)} to {ratio(own.high)}, {zero} zero.",
+        f"That is {_gap(lead.estimate)} buy and hold's (p = {lead.p_value:.3f} for being ahead; "
+        f"an edge needs less than {LEVEL}).",
+        f"With {counted(evidence.variants_tried, 'variant')} tried, the deflated Sharpe ratio is "
+        f"{percent(evidence.deflated_sharpe, 1)}; an edge needs {confidence}.",
+    ]
+
+
+def _gap(lead: float) -> str:
+    if not round(lead, 2):
+        return "level with"
+    return f"{ratio(abs(lead))} {'below' if lead < 0 else 'above'}"
+
+
+def explain_costs(figures: Summary) -> list[str]:
+    paid_bps, least_bps = figures["paid_bps"], figures["half_step_bps"]
+    lines = [_break_even(figures["break_even_bps"], paid_bps)]
+    if paid_bps is not None and least_bps > max(2 * paid_bps, _SLIGHT_BPS):
+        lines.append(
+            f"Half a step of these prices is {ratio(least_bps)} bp, so crossing the spread costs "
+            "more than it paid. Set --cost-bps to that or more."
+        )
+    return lines
+
+
+def _break_even(break_even_bps: float | None, paid_bps: float | None) -> str:
+    if paid_bps is None:
+        return "It made no trade."
+    paid = f"it paid {ratio(paid_bps)} bp"
+    if break_even_bps is None:
+        return f"These trades make nothing even free of costs; {paid} per side."
+    return f"These trades break even at a cost of {break_even_bps:,.2f} bp per side; {paid}."
+
+
+def return_unit(summary: Summary) -> str:
+    """Name what one return spans. Bars longer than a day give one each."""
+    return "bar" if re.fullmatch(r"\d+w|(?!1d)\d+d", summary["interval"]) else "trading day"
+
+
+def _outcome(summary: Summary) -> str:
+    if not summary["days"]:
+        return "The run has not yet traded through a bar."
+    return (
+        f"It returned {percent(summary['total_return'])} after costs in "
+        f"{counted(summary['days'], return_unit(summary))}, against "
+        f"{percent(summary['buy_and_hold']['total_return'])} for buy and hold."
+    )
+
+
+def _seeds(summary: Summary) -> list[str]:
+    if not summary["seeds"]:
+        return []
+    return ["This is one run of a learner, and other seeds can differ widely."]
