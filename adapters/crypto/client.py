@@ -16,7 +16,7 @@ import ccxt
 import ccxt.async_support
 import ccxt.pro
 
-from adapters.crypto.clock import VenueClock, monotonic_ms
+from adapters.crypto.clock import VenueClock, loop_ms
 from adapters.crypto.config import CcxtConfig
 from adapters.crypto.dialects.public import PublicDialect
 from adapters.crypto.limiter import Charges, Limiter, Priority
@@ -148,8 +148,8 @@ class Client:
     async def _ask_time(self) -> None:
         if not self.exchange.has.get("fetchTime"):
             return
-        asked_ms = monotonic_ms()
-        self.clock.set(int(await self.exchange.fetch_time()), monotonic_ms() - asked_ms)
+        asked_ms = loop_ms()
+        self.clock.set(int(await self.exchange.fetch_time()), loop_ms() - asked_ms)
 
     async def _send(
         self,

@@ -1,11 +1,11 @@
 """One request for many books."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
 from adapters.errors import VenueError
+from adapters.support.waiting import loop_s
 
 Answer = TypeVar("Answer")
 
@@ -52,7 +52,7 @@ class SharedRequest(Generic[Answer]):
     async def recent(self, symbol: str, max_age_s: float) -> Answer:
         """Accept an outcome up to `max_age_s` old. Only for a request that covers all symbols."""
         latest = self._latest
-        if latest is None or time.monotonic() - self._started_s >= max_age_s:
+        if latest is None or loop_s() - self._started_s >= max_age_s:
             return await self.fresh(symbol)
         return await asyncio.shield(latest)
 
@@ -60,7 +60,7 @@ class SharedRequest(Generic[Answer]):
         if previous is not None and not previous.done():
             await asyncio.wait([previous])
         del previous  # or each failure's traceback would keep every earlier one alive
-        if (wait_s := self._started_s + spacing_s - time.monotonic()) > 0:
+        if (wait_s := self._started_s + spacing_s - loop_s()) > 0:
             await asyncio.sleep(wait_s)
-        symbols, self._symbols, self._started_s = self._symbols, set(), time.monotonic()
+        symbols, self._symbols, self._started_s = self._symbols, set(), loop_s()
         return await self._fetch(symbols)

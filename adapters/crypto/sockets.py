@@ -1,7 +1,6 @@
 """Bars pushed over an exchange's websocket. All books share ccxt's connections."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 import ccxt
@@ -10,7 +9,7 @@ from adapters.bars import Bar
 from adapters.crypto.candles import Candles, read_bar
 from adapters.crypto.client import Client
 from adapters.errors import VenueError
-from adapters.support.waiting import Backoff
+from adapters.support.waiting import Backoff, loop_s
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 60
 _LONGEST_SILENCE_S = 60
@@ -21,25 +20,26 @@ class Sockets:
         self._client = client
         self.reconnects = 0
         self._is_lost = False
-        self._heard_s = time.monotonic()
+        self._heard_s = -float("inf")
 
     async def follow(self, symbol: str, candles: Candles, deliver: Callable[[Bar], None]) -> None:
         """Deliver each bar that closes while connected, for ever, if the exchange can push."""
+        self._heard_s = loop_s()
         pauses_s = Backoff(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)
         while self._client.exchange.has.get("watchOHLCV"):
-            began_s = time.monotonic()
+            began_s = loop_s()
             try:
                 await self._client.call("stream", lambda: self._listen(symbol, candles, deliver))
             except VenueError:
                 self._is_lost = True
-            if time.monotonic() - began_s > _LONGEST_PAUSE_S:
+            if loop_s() - began_s > _LONGEST_PAUSE_S:
                 pauses_s.reset()
             await asyncio.sleep(pauses_s.next())
 
     def doubt(self, interval_ms: int) -> None:
         """A bar had to be polled. If the sockets have been silent as well, dial them again."""
-        if time.monotonic() - self._heard_s > min(3 * interval_ms / 1000, _LONGEST_SILENCE_S):
-            self._heard_s = time.monotonic()
+        if loop_s() - self._heard_s > min(3 * interval_ms / 1000, _LONGEST_SILENCE_S):
+            self._heard_s = loop_s()
             for connection in list((self._client.exchange.clients or {}).values()):
                 connection.on_error(ccxt.RequestTimeout("the stream is silent"))
 
@@ -72,4 +72,4 @@ class Sockets:
 
     def _hear(self) -> None:
         self.reconnects += self._is_lost
-        self._is_lost, self._heard_s = False, time.monotonic()
+        self._is_lost, self._heard_s = False, loop_s()
