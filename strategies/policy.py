@@ -32,6 +32,9 @@ class Prices:
         columns = (self.open, self.high, self.low, self.close, self.volume)
         return type(self)(*(column[rows] for column in columns))
 
+    def copy(self) -> Self:
+        return type(self)(*(column.copy() for column in vars(self).values()))
+
 
 @dataclass(frozen=True)
 class TrainingSet:

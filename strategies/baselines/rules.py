@@ -35,6 +35,9 @@ class Rule(ABC):
     def target(self, signal: Sequence[float], previous_target: float) -> float:
         return signal[0]
 
+    def run_of_targets(self, signals: Floats, previous_target: float) -> Floats:
+        return np.where(np.abs(signals[:, 0]) <= 1, signals[:, 0], np.nan)
+
     @abstractmethod
     def _targets(self, prices: Prices) -> Floats:
         """One column, with a row for each full window."""

@@ -1,12 +1,18 @@
-"""Trades with fitted weights. It needs NumPy alone, which keeps a daemon small."""
+"""Trades with fitted weights. A daemon needs NumPy alone for it, which keeps it small."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
 
 from strategies.features import in_batches
 from strategies.policy import Floats, Prices
 from strategies.rrl.inputs import inputs_of
 from strategies.rrl.settings import RrlSettings
+
+_COMPILED_FROM_ROWS = 100_000  # A shorter run is over before numba has been imported.
 
 
 class RrlPolicy:
@@ -24,11 +30,36 @@ class RrlPolicy:
         return in_batches(self._drives, prices, self.lookback_bars)
 
     def target(self, signal: Sequence[float], previous_target: float) -> float:
-        target = self._size * math.tanh(signal[0] + self._feedback * previous_target)
-        # Adding zero turns -0.0 into 0.0. NaN fails both tests and so passes through.
-        return 1.0 if target > 1 else -1.0 if target < -1 else target + 0.0
+        values = [signal[0]]
+        _drives_to_targets(values, self._size, self._feedback, previous_target)
+        return values[0]
+
+    def run_of_targets(self, signals: Floats, previous_target: float) -> Floats:
+        is_long = len(signals) >= _COMPILED_FROM_ROWS
+        values: Any = signals[:, 0].copy() if is_long else signals[:, 0].tolist()
+        recur = _compiled_recurrence() if is_long else _drives_to_targets
+        recur(values, self._size, self._feedback, float(previous_target))
+        return np.asarray(values, dtype=np.float64)
 
     def _drives(self, prices: Prices) -> Floats:
         inputs = inputs_of(prices.close, self._settings, self._deviation)
         drives: Floats = inputs @ self._input_weights + self._bias
         return drives[:, None]
+
+
+def _drives_to_targets(values: list[float], size: float, feedback: float, previous: float) -> None:
+    """Replace each w . x_t + b by its target."""
+    for row in range(len(values)):
+        target = size * math.tanh(values[row] + feedback * previous)
+        # Adding zero turns -0.0 into 0.0. NaN fails both tests and so passes through.
+        values[row] = target = 1.0 if target > 1 else -1.0 if target < -1 else target + 0.0
+        if not math.isnan(target):
+            previous = target
+
+
+@cache
+def _compiled_recurrence() -> Callable[..., Any]:
+    from strategies.compiled import compiled
+
+    recurrence: Callable[..., Any] = compiled(_drives_to_targets, exact=True)
+    return recurrence

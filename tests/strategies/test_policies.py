@@ -16,6 +16,7 @@ from strategies.catalog import load_strategy
 from strategies.errors import StrategyError
 from strategies.policy import Prices
 from strategies.rollout import targets
+from strategies.signals import checked_signals, require_causal
 from tests.strategies.markets import prices_of, training_set, walk
 
 SMALL = {"members": 1, "epochs": 2, "max_updates": 10, "lstm_units": 8, "batch_size": 16}
@@ -71,6 +72,13 @@ def test_a_batch_agrees_with_single_windows(recipe):
     for row in (0, 1, 511, 512, 4095, 4096, len(batch) - 1):
         (single,) = policy.signals(prices[row : row + policy.lookback_bars])
         np.testing.assert_allclose(single, batch[row], atol=1e-5)
+
+
+@every_recipe
+def test_it_passes_the_check_for_look_ahead(recipe):
+    policy, prices = policy_of(recipe), walk(900, seed=2)
+    prices.close[700] = math.nan
+    require_causal(policy, prices, checked_signals(policy, prices))
 
 
 @every_recipe
