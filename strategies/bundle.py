@@ -13,14 +13,19 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from safetensors import SafetensorError, safe_open
 
 from strategies.errors import StrategyError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BUNDLE_BYTES = 64 * 2**20
 _HEADER_KEY = "tillerd"
+# Format 2 added these. They describe a model without changing it, so they are no part of its id.
+_DESCRIPTIVE_FIELDS = {"markets", "plain_file", "last_close", "typical_forecast"}
+_TENSOR_TYPES = {"BOOL", "C64", "F16", "F32", "F64"} | {
+    f"{sign}{bits}" for sign in "IU" for bits in (8, 16, 32, 64)
+}
 
 Weights = Mapping[str, NDArray[Any]]
 
@@ -45,6 +50,14 @@ class Card(BaseModel):
     validation: dict[str, float]  # empty where no bars were held out
     return_deviation: float  # of one-bar log returns, on the training bars
     turnover: float  # mean absolute change of the target per bar, on the training bars
+    markets: list[str] = Field(default_factory=list)  # that it was trained on; empty if unknown
+    plain_file: bool = False  # its one market is named only by a file's name
+    last_close: float | None = Field(None, gt=0)  # of its one market, at `last_seen_ms`
+    typical_forecast: float | None = None  # the mean absolute target, on the training bars
+
+    def fields_in(self, format_version: int) -> dict[str, Any]:
+        left_out = _DESCRIPTIVE_FIELDS if format_version == 1 else None
+        return self.model_dump(exclude=left_out) | {"format_version": format_version}
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,15 +67,25 @@ class Model:
 
     @cached_property
     def checksum(self) -> str:
-        digest = hashlib.sha256(json.dumps(self.card.model_dump(), sort_keys=True).encode())
+        return self._digest(self.card.fields_in(self.card.format_version))
+
+    @cached_property
+    def id(self) -> str:
+        return self._digest(self.card.fields_in(format_version=1))[:12]
+
+    def described(self, **facts: Any) -> "Model":
+        """The same model, with more of its card's descriptive fields filled in."""
+        return Model(
+            Card.model_validate(dict(self.card) | facts | {"format_version": FORMAT_VERSION}),
+            self.weights,
+        )
+
+    def _digest(self, card: dict[str, Any]) -> str:
+        digest = hashlib.sha256(json.dumps(card, sort_keys=True).encode())
         for name, values in sorted(self.weights.items()):
             digest.update(f"{name} {values.dtype.str} {values.shape}".encode())
             digest.update(values.tobytes())
         return digest.hexdigest()
-
-    @property
-    def id(self) -> str:
-        return self.checksum[:12]
 
     @property
     def is_finite(self) -> bool:
@@ -72,7 +95,8 @@ class Model:
 def save_model(model: Model, path: Path) -> None:
     """Put the bundle at `path`, replacing any file there. It appears whole or not at all."""
     _require_finite(model, path)
-    header = json.dumps({"card": model.card.model_dump(), "sha256": model.checksum})
+    card = model.card.fields_in(model.card.format_version)
+    header = json.dumps({"card": card, "sha256": model.checksum})
     weights = {name: values.copy(order="C") for name, values in model.weights.items()}
     try:
         _write_atomically(safetensors.numpy.save(weights, {_HEADER_KEY: header}), path)
@@ -106,6 +130,12 @@ def _read(path: Path) -> Model:
                 f"{path} has format {version}, and this tillerd reads up to {FORMAT_VERSION}. "
                 "Upgrade tillerd, or train again."
             )
+        for name in file.offset_keys():
+            if (kind := file.get_slice(name).get_dtype()) not in _TENSOR_TYPES:
+                raise StrategyError(
+                    f"{path} holds weights of type {kind}, which tillerd never writes. "
+                    "Use the bundle as `tillerd train` wrote it, or train again."
+                )
         weights = {name: file.get_tensor(name) for name in file.offset_keys()}
     model = Model(Card.model_validate(header["card"]), weights)
     if model.checksum != header["sha256"]:

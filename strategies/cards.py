@@ -31,7 +31,7 @@ def describe(
 ) -> Card:
     """The card of a model that gave `targets` on `data`, the last of them at the last bar."""
     held_out_bars = len(data.prices) - training_bars
-    validation = {}
+    trained_targets, validation = targets[: len(targets) - held_out_bars], {}
     if held_out_bars >= MIN_HELD_OUT_BARS:
         net = held_out_net_returns(targets, data, training_bars, fill)
         validation = _figures(net, targets[-held_out_bars:])
@@ -49,7 +49,8 @@ def describe(
         seed=seed,
         validation=validation,
         return_deviation=return_deviation(data.prices.close[:training_bars]),
-        turnover=turnover(targets[: len(targets) - held_out_bars]),
+        turnover=turnover(trained_targets),
+        typical_forecast=float(np.abs(trained_targets).mean()),
     )
 
 
@@ -84,6 +85,14 @@ def _figures(net: Floats, targets: Floats) -> dict[str, float]:
 
 def _fingerprint(data: TrainingSet) -> str:
     digest = hashlib.sha256()
-    for column in (data.time_ms, data.cost_rate, *vars(data.prices).values()):
+    *bars, carry = vars(data.prices).values()
+    for column in (data.time_ms, data.cost_rate, *bars):
         digest.update(column.tobytes())
+    # Each of these counts only where it applies, so that it changes no other model's id.
+    if carry.any():
+        digest.update(b"carry" + carry.tobytes())
+    if data.funding_rate is not None:
+        digest.update(bytes([data.funding_is_assumed]) + data.funding_rate.tobytes())
+    if data.long_only:
+        digest.update(b"long only")
     return digest.hexdigest()

@@ -1,12 +1,12 @@
 """What the learners maximise. Ratios are per bar, not annualised."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 import numpy as np
 
-from strategies.policy import Floats
+from strategies.policy import Floats, Integers
 
 Ratio = Literal["sortino", "sharpe"]
 
@@ -23,6 +23,42 @@ def net_returns(
     """
     before = np.concatenate(([previous_target], targets[:-1]))
     return targets * returns - cost_rate * np.abs(targets - before)
+
+
+@dataclass(frozen=True)
+class Payoffs:
+    """What each decision of a run stands to earn and to pay, as fractions of its position."""
+
+    returns: Floats  # while it is held, after any funding that a short would earn
+    cost_rate: Floats
+    long_fee_rate: Floats | None = None  # funding that a long pays, and a short does not earn
+    long_only: bool = False
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    def __getitem__(self, rows: slice | Integers) -> Self:
+        fees = None if self.long_fee_rate is None else self.long_fee_rate[rows]
+        return type(self)(self.returns[rows], self.cost_rate[rows], fees, self.long_only)
+
+    def in_units_of(self, volatility: Floats | float) -> Self:
+        fees = None if self.long_fee_rate is None else self.long_fee_rate / volatility
+        returns, cost_rate = self.returns / volatility, self.cost_rate / volatility
+        return replace(self, returns=returns, cost_rate=cost_rate, long_fee_rate=fees)
+
+    def held(self, targets: Floats) -> Floats:
+        return np.maximum(targets, 0.0) if self.long_only else targets
+
+    def returns_to(self, held: Floats) -> Floats:
+        """The return for each unit of those positions."""
+        if self.long_fee_rate is None:
+            return self.returns
+        return self.returns - self.long_fee_rate * (held > 0)
+
+    def net(self, targets: Floats, previous_target: float = 0.0) -> Floats:
+        held = self.held(targets)
+        before = max(previous_target, 0.0) if self.long_only else previous_target
+        return net_returns(held, self.returns_to(held), self.cost_rate, before)
 
 
 def turnover(targets: Floats) -> float:

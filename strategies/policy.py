@@ -1,7 +1,7 @@
 """The protocols that every strategy meets, and the plain arrays that they work on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
@@ -24,13 +24,19 @@ class Prices:
     low: Floats
     close: Floats
     volume: Floats
+    # What a long earns in a year if the price stands still: a future's roll yield, or minus a
+    # perpetual's funding. It is 0 where it is unknown.
+    carry: Floats = field(default_factory=lambda: np.empty(0))
+
+    def __post_init__(self) -> None:
+        if not len(self.carry):
+            object.__setattr__(self, "carry", np.zeros(len(self.close)))
 
     def __len__(self) -> int:
         return len(self.close)
 
     def __getitem__(self, rows: slice) -> Self:
-        columns = (self.open, self.high, self.low, self.close, self.volume)
-        return type(self)(*(column[rows] for column in columns))
+        return type(self)(*(column[rows] for column in vars(self).values()))
 
     def copy(self) -> Self:
         return type(self)(*(column.copy() for column in vars(self).values()))
@@ -47,6 +53,23 @@ class TrainingSet:
     interval_ms: int
     # Bars from this index on only choose among checkpoints. None leaves the split to the trainer.
     validation_start: int | None = None
+    # What a long paid, and a short earned, during each bar, as a fraction of its value.
+    funding_rate: Floats | None = None
+    funding_is_assumed: bool = False  # then longs pay it, and shorts earn nothing
+    long_only: bool = False  # a target below zero holds nothing
+    asset_class: str = ""  # pooled training gives each class its share of the risk
+
+    def __getitem__(self, rows: slice) -> Self:
+        """Those bars, with no validation period."""
+        return replace(
+            self,
+            prices=self.prices[rows],
+            time_ms=self.time_ms[rows],
+            trading_day=self.trading_day[rows],
+            cost_rate=self.cost_rate[rows],
+            validation_start=None,
+            funding_rate=None if self.funding_rate is None else self.funding_rate[rows],
+        )
 
 
 class Policy(Protocol):

@@ -6,7 +6,7 @@ import numpy as np
 
 from strategies.errors import StrategyError
 from strategies.features import logs
-from strategies.objectives import net_returns
+from strategies.objectives import Payoffs
 from strategies.policy import Floats, Prices, TrainingSet
 
 Fill = Literal["next-open", "close"]
@@ -25,9 +25,11 @@ def check_training_set(data: TrainingSet, seed: int, training_bars: int, needed_
         )
     prices = data.prices
     if any(np.isnan(logs(c)).any() for c in (prices.open, prices.high, prices.low, prices.close)):
-        raise StrategyError("Training needs prices that are positive and finite. Mend the data.")
+        raise StrategyError("Training needs prices that are positive and finite. Fix the data.")
     if not (np.isfinite(data.cost_rate) & (data.cost_rate >= 0)).all():
         raise StrategyError("Training needs costs that are finite and not negative.")
+    if data.funding_rate is not None and not np.isfinite(data.funding_rate).all():
+        raise StrategyError("Training needs funding rates that are finite. Fix the data.")
 
 
 def holding_returns(prices: Prices, fill: Fill) -> Floats:
@@ -43,8 +45,17 @@ def holding_returns(prices: Prices, fill: Fill) -> Floats:
     return returns
 
 
+def payoffs_of(data: TrainingSet, fill: Fill) -> Payoffs:
+    """For each bar but the last. A decision pays the funding of the bar that follows it."""
+    returns, long_fee_rate = holding_returns(data.prices, fill), None
+    if data.funding_rate is not None and data.funding_is_assumed:
+        long_fee_rate = data.funding_rate[1:]
+    elif data.funding_rate is not None:
+        returns = returns - data.funding_rate[1:]
+    return Payoffs(returns, data.cost_rate[:-1], long_fee_rate, data.long_only)
+
+
 def held_out_net_returns(targets: Floats, data: TrainingSet, start: int, fill: Fill) -> Floats:
     """Net returns from bar `start` on, given targets whose last belongs to the last bar."""
     held = targets[start - len(data.prices) - 1 : -1]
-    returns = holding_returns(data.prices[start:], fill)
-    return net_returns(held[1:], returns, data.cost_rate[start:-1], held[0])
+    return payoffs_of(data[start:], fill).net(held[1:], held[0])

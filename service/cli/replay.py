@@ -31,6 +31,9 @@ def replay(
     model: Annotated[
         Path | None, typer.Option(metavar="PATH", help="A bundle from `tillerd train`.")
     ] = None,
+    any_market: Annotated[
+        bool, typer.Option("--any-market", help="Allow a --model of another market.")
+    ] = False,
     first_day: Annotated[
         date | None, options.date_option("--from", "The first day. Earlier bars are history.")
     ] = None,
@@ -60,7 +63,12 @@ def replay(
     from service.config.loading import settings_from_options
 
     book = {"file": file, "read": reading, **choice.table(), **trading.book_table()}
-    book |= {"model": model, "seed": seed, "variants_tried": variants_tried}
+    book |= {
+        "model": model,
+        "any_market": any_market,
+        "seed": seed,
+        "variants_tried": variants_tried,
+    }
     settings = settings_from_options(
         state_dir=out,
         contracts_file=choice.contracts,

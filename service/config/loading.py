@@ -8,9 +8,10 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
-from service.config.schema import VARIABLE_PREFIX, Settings
+from service.config.schema import VARIABLE_PREFIX, BookSettings, Settings
 from service.config.state_folder import beside, read_config
 from service.errors import UserError
+from strategies.files import names_a_file
 
 Table = TypeVar("Table", bound=BaseModel)
 
@@ -96,4 +97,6 @@ def _anchored(table: Table, config: Path) -> Table:
 
     # Only what differs, so that the table still knows which of its keys were stated.
     moved = {name: new for name, value in table if (new := anchor(value)) != value}
+    if isinstance(table, BookSettings) and names_a_file(table.strategy):
+        moved["strategy"] = str(beside(config, Path(table.strategy)))
     return table.model_copy(update=moved)

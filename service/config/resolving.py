@@ -43,6 +43,7 @@ def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> B
         preset=book.preset,
         options=book.options,
         model=load_model(book.model) if book.model else None,
+        any_market=book.any_market,
         seed=book.seed,
         capital=book.capital,
         leverage=book.leverage,
@@ -102,7 +103,9 @@ def replay_books(settings: Settings) -> list[ReplayBook]:
         tape.require_bars(dates.first_day, dates.last_day)
         tape = tape.until(dates.last_day)
         plan = book_plan(book, tape.instrument, tape.bars.interval_ms)
-        plan = replace(plan, has_opens=bool((tape.bars.open != tape.bars.close).any()))
+        plan = replace(
+            plan, bars=tape.bars, has_opens=bool((tape.bars.open != tape.bars.close).any())
+        )
         books.append(ReplayBook(plan, tape, tape.first_on(dates.first_day)))
     return books
 

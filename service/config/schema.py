@@ -200,7 +200,7 @@ class BookSettings(Section):
     name: str = Field("main", pattern=_NAME)
     """How metrics, logs and commands name the book."""
     strategy: str
-    """ "lstm-ddpg", "rrl", "momentum", "buy-and-hold", or a plug-in's name."""
+    """ "lstm-ddpg", "rrl", "momentum", "buy-and-hold", a plug-in, or "file.py:Name"."""
     instrument: str | None = None
     """The venue's symbol, or IF, HSI or MHI. A replay without one has fractional lots."""
     interval: str | None = None
@@ -209,6 +209,8 @@ class BookSettings(Section):
     """The book's share of the account. Required live; else 1,000,000, or 20 lots if more."""
     model: Path | None = None
     """A bundle from `tillerd train`. Without one, a learner trains on history at its start."""
+    any_market: bool = False
+    """Let a model trade this book although it was trained on another market."""
     preset: Literal["default", "paper"] = "default"
     """ "paper" trains as the method's source does."""
     options: dict[str, Any] = Field(default_factory=dict)

@@ -1,15 +1,19 @@
 """What one book is to do, with every name already resolved."""
 
+import math
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from adapters.bars import Bars
 from adapters.market import Instrument
 from adapters.times.hours import DAY_MS
 from adapters.times.intervals import format_interval
 from service.config.schema import DEFAULT_BAND, RetrainSettings
 from service.errors import UserError
-from strategies.bundle import Model
+from strategies.bundle import Card, Model
 from strategies.policy import Policy, Strategy
 
 _DEFAULT_CAPITAL = Decimal(1_000_000)
@@ -17,6 +21,9 @@ _DEFAULT_LOTS = 20
 # For a learner with no schedule of its own: trading days to train on, and the fewest that will do.
 _DAILY_WINDOW_DAYS = 3000, 750
 _INTRADAY_WINDOW_DAYS = 60, 30
+# Two series are of one market if their prices agree this well, as an index and its future do...
+_SAME_MARKET_RATIO = 1.25
+_SAME_MARKET_SIGMAS = 5  # ...allowing for a move of this size over any time between them.
 
 
 class Retraining(NamedTuple):
@@ -45,6 +52,8 @@ class BookPlan:
     plain_file: bool = False
     has_opens: bool = True
     variants_tried: int = 1
+    any_market: bool = False  # serve a model that was trained on another market
+    bars: Bars | None = field(default=None, repr=False, compare=False)  # of a backtest's file
 
     @property
     def schedule(self) -> Retraining:
@@ -59,14 +68,43 @@ class BookPlan:
         return Retraining(settings.every_days, window_days, min(window_days, fewest))
 
     def policy_of(self, model: Model | None) -> Policy:
-        """Refuse a model of another strategy, or of another bar interval."""
+        """Refuse a model of another strategy, bar interval or market."""
         policy = self.strategy.policy(model)
         if model and model.card.interval_ms != self.interval_ms:
             raise UserError(
                 f"Model {model.id} was trained on {format_interval(model.card.interval_ms)} bars, "
                 f"and these are {format_interval(self.interval_ms)} bars. Train one on these."
             )
+        if model and not self.any_market and (sign := self._sign_of_other_market(model.card)):
+            markets = model.card.markets
+            trained_on = ", ".join(markets[:5]) + ", ..." * (len(markets) > 5)
+            raise UserError(
+                f"Model {model.id} was trained on {trained_on}, and {sign}. Train one on this "
+                "market, or allow it with --any-market (in a book, `any_market = true`)."
+            )
         return policy
+
+    def _sign_of_other_market(self, card: Card) -> str | None:
+        """A plain file's name says nothing of its market, so there the prices are compared."""
+        name, bars = self.instrument.name, self.bars
+        is_named = self.instrument.currency and not self.plain_file
+        if is_named and card.markets and not card.plain_file:
+            return None if name in card.markets else f"this is {name}"
+        if not bars or card.last_close is None:
+            return None
+        nearest = int(np.abs(bars.time_ms - card.last_seen_ms).argmin())
+        bars_apart = abs(int(bars.time_ms[nearest]) - card.last_seen_ms) / self.interval_ms
+        move = _SAME_MARKET_SIGMAS * card.return_deviation * math.sqrt(bars_apart)
+        close = float(bars.close[nearest])
+        if (
+            close > 0
+            and abs(math.log(close / card.last_close)) < math.log(_SAME_MARKET_RATIO) + move
+        ):
+            return None
+        return (
+            f"{name} seems to be another market: it closes at {close:g} where the model's own "
+            f"prices end at {card.last_close:g}"
+        )
 
     def default_capital(self, price: Decimal) -> Decimal:
         lot_value = self.instrument.smallest_lot * self.instrument.multiplier * price

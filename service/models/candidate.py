@@ -7,7 +7,7 @@ import numpy as np
 from adapters.bars import Bars
 from adapters.market import Instrument
 from service.config.schema import RetrainSettings
-from service.models.windows import training_set
+from service.models.windows import train_model, training_set
 from strategies.bundle import Model
 from strategies.objectives import turnover
 from strategies.policy import Floats, Strategy, TrainingSet
@@ -39,7 +39,7 @@ class Candidate:
 
 def make_candidate(job: Job) -> Candidate:
     fitted = job.window[: -job.settings.holdout_bars] if job.rival else job.window
-    model = job.strategy.train(training_set(fitted, job.instrument), job.seed)
+    model = train_model(job.strategy, fitted, job.instrument, job.seed)
     return Candidate(model, _objection(job, model, training_set(job.window, job.instrument)))
 
 

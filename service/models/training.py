@@ -4,7 +4,7 @@ from datetime import date
 
 from adapters.files.tape import Tape
 from service.errors import UserError
-from service.models.windows import History, training_set
+from service.models.windows import History, train_model
 from strategies.bundle import Model
 from strategies.policy import Progress, Strategy
 
@@ -36,5 +36,7 @@ def train_on(
             after_day, strategy.schedule.window_days
         )
         start = split - len(window)
-    data = training_set(tape.bars[start:], tape.instrument, split - start if split < end else None)
-    return strategy.train(data, seed, progress)
+    validation_start = split - start if split < end else None
+    return train_model(
+        strategy, tape.bars[start:], tape.instrument, seed, progress, validation_start
+    )

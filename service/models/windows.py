@@ -5,17 +5,21 @@ import numpy as np
 from adapters.bars import Bars
 from adapters.market import Instrument
 from adapters.times.hours import DAY_MS
-from strategies.policy import Integers, Prices, TrainingSet
+from service.errors import UserError
+from strategies.bundle import Model
+from strategies.policy import Integers, Prices, Progress, Strategy, TrainingSet
+
+_YEAR_MS = 365.25 * DAY_MS
 
 
 def adjusted_prices(bars: Bars) -> Prices:
     """Scale each new contract to meet the last. No bar's factor depends on a later bar."""
     columns = bars.open, bars.high, bars.low, bars.close
-    if (bars.roll_ratio == 1).all():
-        return Prices(*columns, bars.volume)
-    factor = np.cumprod(bars.roll_ratio)
-    open_, high, low, close = (column * factor for column in columns)
-    return Prices(open_, high, low, close, bars.volume)
+    if (bars.roll_ratio != 1).any():
+        factor = np.cumprod(bars.roll_ratio)
+        columns = bars.open * factor, bars.high * factor, bars.low * factor, bars.close * factor
+    carry = np.nan_to_num(getattr(bars, "carry", 0.0))
+    return Prices(*columns, bars.volume, carry - bars.funding_rate * (_YEAR_MS / bars.interval_ms))
 
 
 def training_set(
@@ -26,7 +30,36 @@ def training_set(
         days, bars.close, instrument.multiplier, intraday=bars.interval_ms < DAY_MS
     )
     return TrainingSet(
-        adjusted_prices(bars), bars.time_ms, days, cost_rate, bars.interval_ms, validation_start
+        adjusted_prices(bars),
+        bars.time_ms,
+        days,
+        cost_rate,
+        bars.interval_ms,
+        validation_start,
+        funding_rate=bars.funding_rate if bars.funding_rate.any() else None,
+        funding_is_assumed=instrument.funding_is_assumed,
+        long_only=instrument.spot_asset is not None,
+    )
+
+
+def train_model(
+    strategy: Strategy,
+    bars: Bars,
+    instrument: Instrument,
+    seed: int,
+    progress: Progress | None = None,
+    validation_start: int | None = None,
+) -> Model:
+    """Train on one market, and name it on the model's card."""
+    data = training_set(bars, instrument, validation_start)
+    model = strategy.train(data, seed, progress) if progress else strategy.train(data, seed)
+    if not isinstance(model, Model):
+        raise UserError(f"{strategy.name} must return a strategies.bundle.Model from `train`.")
+    last_seen = bars.close[bars.time_ms == model.card.last_seen_ms]
+    return model.described(
+        markets=[instrument.name],
+        plain_file=not instrument.currency,
+        last_close=next((float(close) for close in last_seen if close > 0), None),
     )
 
 

@@ -17,7 +17,7 @@ from strategies.rrl.policy import RrlPolicy
 from strategies.rrl.settings import RrlSettings
 from strategies.rrl.trainer import fit
 from strategies.settings import Options
-from strategies.training import holding_returns
+from strategies.training import payoffs_of
 
 
 class FollowForecast(Rule):
@@ -45,8 +45,7 @@ class RrlWithForecast:
         deviation = return_deviation(prices.close)
         lagged = inputs_of(prices.close[:-1], settings, deviation)
         inputs = np.column_stack([prices.volume[lags:-1], lagged])
-        returns = holding_returns(prices[lags:], settings.fill)
-        weights = fit(inputs, returns, data.cost_rate[lags:-1], settings, seed)
+        weights = fit(inputs, payoffs_of(data[lags:], settings.fill), settings, seed)
         card = describe(
             self.name,
             "paper",

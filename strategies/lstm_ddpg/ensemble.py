@@ -1,7 +1,7 @@
 """Trains the members of a model side by side, and keeps the best checkpoint of each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from strategies.lstm_ddpg.management import Management
 from strategies.lstm_ddpg.observations import Observer
 from strategies.lstm_ddpg.policy import LstmDdpgPolicy
 from strategies.lstm_ddpg.trainer import Lesson, train_agent
-from strategies.objectives import sharpe
+from strategies.objectives import Payoffs, sharpe
 from strategies.parallel import fan_out
 from strategies.policy import Floats, Progress, TrainingSet
 from strategies.rollout import targets
 from strategies.threads import one_thread
-from strategies.training import MIN_HELD_OUT_BARS, held_out_net_returns, holding_returns
+from strategies.training import MIN_HELD_OUT_BARS, payoffs_of
 
 _MAX_BAND_DOUBLINGS = 6
 
@@ -75,13 +75,14 @@ class Ensemble:
         observer, settings = self.observer, self.observer.settings
         prices, first = self.data.prices[: self.training_bars], observer.lookback_bars - 1
         volatility = observer.volatility(prices)[:-1]
-        returns = holding_returns(prices[first:], settings.fill) / volatility
+        payoffs = payoffs_of(self.data[first : self.training_bars], settings.fill)
+        payoffs = payoffs.in_units_of(volatility)
         if self.management:
-            returns -= returns.mean()
+            # An action is then a tilt from the long-run position, so one below zero is no short.
+            payoffs = Payoffs(payoffs.returns - payoffs.returns.mean(), payoffs.cost_rate)
         return Lesson(
             windows=in_batches(observer.observe, prices, observer.lookback_bars),
-            returns=_spread_over(returns, settings.horizon_bars),
-            cost_rate=self.data.cost_rate[first : self.training_bars - 1] / volatility,
+            payoffs=replace(payoffs, returns=_spread_over(payoffs.returns, settings.horizon_bars)),
         )
 
     def _validation_sharpe(self, checkpoint: Weights) -> float:
@@ -98,8 +99,9 @@ class Ensemble:
         data, start = self.data, self.training_bars
         policy = LstmDdpgPolicy(self.observer, management, weights)
         held = targets(policy, data.prices[start - policy.lookback_bars :])
-        net = held_out_net_returns(held, data, start, self.observer.settings.fill)
-        return net, np.abs(np.diff(held[:-1])) * data.cost_rate[start:-1]
+        payoffs = payoffs_of(data[start:], self.observer.settings.fill)
+        costs = np.abs(np.diff(payoffs.held(held[:-1]))) * payoffs.cost_rate
+        return payoffs.net(held[1:-1], held[0]), costs
 
 
 def _spread_over(returns: Floats, horizon_bars: float) -> Floats:

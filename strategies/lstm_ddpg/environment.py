@@ -4,7 +4,7 @@ import numpy as np
 
 from strategies.lstm_ddpg.actions import LEVELS_PER_SIDE, look_up, nearest_level
 from strategies.lstm_ddpg.settings import LstmDdpgSettings
-from strategies.objectives import DifferentialSharpe, net_returns
+from strategies.objectives import DifferentialSharpe, Payoffs
 from strategies.policy import Floats
 
 _ADAPTATION_RATE = 0.01  # eta, which the paper leaves open
@@ -16,13 +16,9 @@ class Environment:
     """Returns and costs come in units of volatility, which gives rewards about unit size."""
 
     def __init__(
-        self,
-        returns: Floats,
-        cost_rate: Floats,
-        settings: LstmDdpgSettings,
-        random: np.random.Generator,
+        self, payoffs: Payoffs, settings: LstmDdpgSettings, random: np.random.Generator
     ) -> None:
-        self._returns, self._cost_rate = returns, cost_rate
+        self._payoffs, returns = payoffs, payoffs.returns
         self._settings, self._random = settings, random
         self._sharpe = DifferentialSharpe(
             float(returns.mean()), float(np.mean(returns**2)), _ADAPTATION_RATE
@@ -40,7 +36,7 @@ class Environment:
         self._action = actions[-1]
         run = slice(first_window, first_window + len(table))
         held = np.array(actions[1:])
-        net = net_returns(held, self._returns[run], self._cost_rate[run], actions[0])
+        net = self._payoffs[run].net(held, actions[0])
         rewards = self._rewards(net, held).clip(-_MAX_REWARD, _MAX_REWARD)
         return np.column_stack((actions[:-1], held, rewards))
 

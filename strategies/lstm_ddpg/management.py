@@ -37,10 +37,16 @@ class Management:
     def estimate(cls, data: TrainingSet, bars: int, settings: LstmDdpgSettings) -> Self:
         years = (data.time_ms[bars - 1] - data.time_ms[0] + data.interval_ms) / _YEAR_MS
         annualiser = math.sqrt(bars / years)
-        seen = sharpe(np.expm1(log_returns(data.prices.close[:bars]))) * annualiser
+        returns = np.expm1(log_returns(data.prices.close[:bars]))
+        funding_rate = 0.0 if data.funding_rate is None else data.funding_rate[1:bars]
+        seen = sharpe(returns - funding_rate) * annualiser
+        if data.funding_is_assumed and seen < 0:  # A short would not earn what the long paid.
+            seen = min(sharpe(returns) * annualiser, 0.0)
         believed = (seen * years + _PRIOR_SHARPE * _PRIOR_YEARS) / (years + _PRIOR_YEARS)
         return cls(
-            long_run_action=float(np.clip(believed * _ACTION_PER_SHARPE, -1, 1)),
+            long_run_action=float(
+                np.clip(believed * _ACTION_PER_SHARPE, 0 if data.long_only else -1, 1)
+            ),
             full_action_deviation=settings.full_action_volatility / annualiser,
             bars_a_year=float(bars / years),
             band_rate=_BAND_PER_COST * float(data.cost_rate[:bars].mean()),

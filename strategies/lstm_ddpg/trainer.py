@@ -12,7 +12,7 @@ from strategies.lstm_ddpg.agent import Agent
 from strategies.lstm_ddpg.environment import Environment
 from strategies.lstm_ddpg.replay import PrioritisedReplay
 from strategies.lstm_ddpg.settings import LstmDdpgSettings
-from strategies.policy import Floats
+from strategies.objectives import Payoffs
 
 # Actions do not move the market, so a run of bars is acted on in one batch before its updates.
 _RUN_BARS = 64
@@ -24,19 +24,18 @@ class Lesson:
     """The training bars. The last window has no return: it only ends the last transition."""
 
     windows: NDArray[np.float32]
-    returns: Floats
-    cost_rate: Floats
+    payoffs: Payoffs
 
 
 def train_agent(
     lesson: Lesson, settings: LstmDdpgSettings, random: np.random.Generator
 ) -> Iterator[Weights]:
     """After each epoch, yield the weights of a model with this one member."""
-    bars = len(lesson.returns)
+    bars = len(lesson.payoffs)
     all_bars = bars * settings.epochs
     all_updates = max(min(all_bars // settings.bars_per_update, settings.max_updates), 1)
     agent = Agent(lesson.windows, settings, random)
-    environment = Environment(lesson.returns, lesson.cost_rate, settings, random)
+    environment = Environment(lesson.payoffs, settings, random)
     capacity = min(settings.replay_size, all_bars)
     replay = PrioritisedReplay(capacity, settings.importance_exponent, random)
     updates = 0

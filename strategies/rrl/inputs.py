@@ -23,7 +23,7 @@ def input_names(settings: RrlSettings) -> list[str]:
 def inputs_of(close: Floats, settings: RrlSettings, deviation: float) -> Floats:
     """A row of inputs, each of about unit size, for each bar from index `lags` on."""
     lags = settings.lags
-    lagged = windows(in_deviations(log_returns(close), settings, deviation), lags)
+    lagged = windows(without_outliers(log_returns(close) / deviation, settings), lags)
     if settings.inputs == "lags":
         return lagged
     return np.column_stack([lagged[:, -n:].sum(axis=1) / math.sqrt(n) for n in _spans(lags)])
@@ -36,9 +36,9 @@ def learnable(settings: RrlSettings, bars: int) -> list[bool]:
     return [span * _MIN_SPANS <= bars for span in _spans(settings.lags)]
 
 
-def in_deviations(returns: Floats, settings: RrlSettings, deviation: float) -> Floats:
+def without_outliers(scaled_returns: Floats, settings: RrlSettings) -> Floats:
     limit = _OUTLIER_DEVIATIONS if settings.inputs == "sums" else math.inf
-    return np.clip(returns / deviation, -limit, limit)
+    return np.clip(scaled_returns, -limit, limit)
 
 
 def _spans(lags: int) -> list[int]:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from strategies.compiled import compiled
-from strategies.objectives import Ratio, net_returns, ratio_and_slopes
+from strategies.objectives import Payoffs, Ratio, ratio_and_slopes
 from strategies.policy import Floats
 
 
@@ -20,13 +20,16 @@ def positions(weights: Floats, inputs: Floats) -> Floats:
 
 
 def ratio_and_gradient(
-    weights: Floats, inputs: Floats, returns: Floats, cost_rate: Floats, ratio: Ratio
+    weights: Floats, inputs: Floats, payoffs: Payoffs, ratio: Ratio
 ) -> tuple[float, Floats]:
     """The ratio of net returns from a flat start, and its derivative by each weight."""
     held = positions(weights, inputs)
-    value, slopes = ratio_and_slopes(net_returns(held, returns, cost_rate), ratio)
+    value, slopes = ratio_and_slopes(payoffs.net(held), ratio)
     gradient = np.empty(len(weights))
-    gradient[-2:] = _recur_backwards(slopes, held, returns, cost_rate, weights[-1])
+    floor = 0.0 if payoffs.long_only else -1.0
+    gradient[-2:] = _recur_backwards(
+        slopes, held, payoffs.returns_to(held), payoffs.cost_rate, weights[-1], floor
+    )
     gradient[:-2] = slopes @ inputs
     return value, gradient
 
@@ -60,17 +63,22 @@ def _step(drive: float, feedback: float, position: float) -> float:
 
 @compiled
 def _recur_backwards(
-    slopes: Floats, held: Floats, returns: Floats, cost_rate: Floats, feedback: float
+    slopes: Floats, held: Floats, returns: Floats, cost_rate: Floats, feedback: float, floor: float
 ) -> tuple[float, float]:
     """Turn slopes by each net return into slopes by each tanh's argument, in place.
 
     One pass from the end costs the same for any number of weights. Returns the slopes by b and u.
+    The position is F_t or `floor`, whichever is higher.
     """
-    by_bias = by_feedback = from_later = 0.0
+    by_bias = by_feedback = from_later = slope = 0.0
     for t in range(len(held) - 1, -1, -1):
         before = held[t - 1] if t else 0.0
-        by_trade = slopes[t] * cost_rate[t] * ((held[t] > before) - (held[t] < before))
-        slope = (slopes[t] * returns[t] - by_trade + from_later) * (1 - held[t] * held[t])
+        trade = max(held[t], floor) - max(before, floor)
+        by_trade = slopes[t] * cost_rate[t] * ((trade > 0) - (trade < 0))
+        if held[t] < floor:  # It holds nothing, and matters only to the next F.
+            slope = slope * feedback * (1 - held[t] * held[t])
+        else:
+            slope = (slopes[t] * returns[t] - by_trade + from_later) * (1 - held[t] * held[t])
         from_later = by_trade + slope * feedback
         by_bias += slope
         by_feedback += slope * before

@@ -1,5 +1,7 @@
 """Recurrent reinforcement learning as a strategy: one small model per rolling window."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from strategies.bundle import Model
@@ -7,11 +9,11 @@ from strategies.cards import describe, misfit, open_model
 from strategies.features import return_deviation
 from strategies.policy import Prices, Progress, Schedule, TrainingSet
 from strategies.rollout import targets
-from strategies.rrl.inputs import in_deviations, input_names, inputs_of, learnable
+from strategies.rrl.inputs import input_names, inputs_of, learnable, without_outliers
 from strategies.rrl.policy import RrlPolicy
 from strategies.rrl.settings import RrlSettings
 from strategies.settings import Options
-from strategies.training import check_training_set, holding_returns
+from strategies.training import check_training_set, payoffs_of
 
 _MIN_BARS = 10
 
@@ -38,9 +40,9 @@ class Rrl:
         )
         inputs = inputs_of(padded.close[: settings.lags + bars - 1], settings, deviation)
         inputs = inputs * learnable(settings, bars)
-        returns = holding_returns(data.prices[:bars], settings.fill)
-        returns = in_deviations(returns, settings, deviation)
-        problem = (inputs, returns, data.cost_rate[: bars - 1] / deviation, settings, seed)
+        payoffs = payoffs_of(data[:bars], settings.fill).in_units_of(deviation)
+        payoffs = replace(payoffs, returns=without_outliers(payoffs.returns, settings))
+        problem = (inputs, payoffs, settings, seed)
         weights, size, figures = trainer.fit(*problem), 1.0, {}
         if settings.stand_aside:
             figures = {"cross_validated_t": trainer.evidence(*problem)}

@@ -1,10 +1,11 @@
 """Gradient ascent on a ratio of net returns, and the test of whether it found anything."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from strategies.objectives import net_returns, t_statistic
+from strategies.objectives import Payoffs, t_statistic
 from strategies.policy import Floats
 from strategies.rrl.kernel import positions, ratio_and_gradient
 from strategies.rrl.settings import RrlSettings
@@ -15,19 +16,18 @@ _FULL_EVIDENCE = 3.0  # the t statistic that earns the full exposure
 _FULL_EXPOSURE = 0.5  # as a root mean square, which leaves room to lean into a strong signal
 
 
-def fit(
-    inputs: Floats, returns: Floats, cost_rate: Floats, settings: RrlSettings, seed: int
-) -> Floats:
-    """Weights for `kernel.positions`. `returns[t]` is earned by the decision on `inputs[t]`."""
-    inputs, cost_rate = np.asfortranarray(inputs), cost_rate * settings.cost_multiple
-    decay = settings.weight_decay / math.sqrt(len(returns))
+def fit(inputs: Floats, payoffs: Payoffs, settings: RrlSettings, seed: int) -> Floats:
+    """Weights for `kernel.positions`. `payoffs[t]` is earned by the decision on `inputs[t]`."""
+    inputs = np.asfortranarray(inputs)
+    payoffs = replace(payoffs, cost_rate=payoffs.cost_rate * settings.cost_multiple)
+    decay = settings.weight_decay / math.sqrt(len(payoffs))
     # A bias only bets that the window's drift goes on, and that bet drowns out the inputs.
     has_bias = settings.inputs == "lags"
     free = np.append(inputs.any(axis=0), (has_bias, True))  # An input never seen gets no weight.
     weights: Floats = free * np.random.default_rng(seed).normal(0, _INITIAL_DEVIATION, len(free))
     mean, mean_square = np.zeros((2, len(weights)))
     for step in range(1, settings.iterations + 1):
-        _, gradient = ratio_and_gradient(weights, inputs, returns, cost_rate, settings.objective)
+        _, gradient = ratio_and_gradient(weights, inputs, payoffs, settings.objective)
         gradient = free * gradient - decay * weights
         mean += 0.1 * (gradient - mean)
         mean_square += 0.001 * (gradient**2 - mean_square)
@@ -36,17 +36,14 @@ def fit(
     return weights
 
 
-def evidence(
-    inputs: Floats, returns: Floats, cost_rate: Floats, settings: RrlSettings, seed: int
-) -> float:
+def evidence(inputs: Floats, payoffs: Payoffs, settings: RrlSettings, seed: int) -> float:
     """The t statistic of net returns when each part is traded by a fit to the others."""
-    parts = []
-    for part in np.array_split(np.arange(len(returns)), _FOLDS):
-        rest = (np.delete(values, part, axis=0) for values in (inputs, returns, cost_rate))
-        rest_inputs, rest_returns, rest_cost_rate = rest
-        weights = fit(rest_inputs, rest_returns, rest_cost_rate, settings, seed)
+    parts, rows = [], np.arange(len(payoffs))
+    for part in np.array_split(rows, _FOLDS):
+        rest_inputs = np.delete(inputs, part, axis=0)
+        weights = fit(rest_inputs, payoffs[np.delete(rows, part)], settings, seed)
         held = positions(weights, inputs[part]) / _exposure(weights, rest_inputs)
-        parts.append(net_returns(held, returns[part], cost_rate[part]))
+        parts.append(payoffs[part].net(held))
     return t_statistic(np.concatenate(parts))
 
 

@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from strategies.objectives import ratio_and_slopes
+from strategies.objectives import Payoffs, ratio_and_slopes
 from strategies.rrl.kernel import ratio_and_gradient
 
 LAGS = 10
 
 
-def per_bar_gradient(weights, inputs, returns, cost_rate, ratio):
+def per_bar_gradient(weights, inputs, payoffs, ratio):
     """The textbook method, which carries dF/dw forward from bar to bar."""
+    returns, cost_rate = payoffs.returns, payoffs.cost_rate
     net, net_by_weights = np.empty(len(inputs)), np.empty((len(inputs), len(weights)))
     before, before_by_weights = 0.0, np.zeros(len(weights))
     for t, row in enumerate(inputs):
@@ -38,7 +39,7 @@ def main():
     for market, bars in (("Hang Seng day hours", 1_980), ("round the clock", 8_640)):
         inputs = np.asfortranarray(random.normal(size=(bars, LAGS)))
         weights, returns = random.normal(0, 0.3, LAGS + 2), random.normal(0, 1e-3, bars)
-        problem = (weights, inputs, returns, np.full(bars, 3e-5), "sortino")
+        problem = (weights, inputs, Payoffs(returns, np.full(bars, 3e-5)), "sortino")
         ours, loop = partial(ratio_and_gradient, *problem), partial(per_bar_gradient, *problem)
         np.testing.assert_allclose(ours()[1], loop()[1], rtol=1e-8)
         our_seconds, loop_seconds = cpu_seconds(ours, 200), cpu_seconds(loop, 2)

@@ -1,5 +1,7 @@
+import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import safetensors.numpy
 from strategies.bundle import FORMAT_VERSION, MAX_BUNDLE_BYTES, load_model, save_model
 from strategies.catalog import load_strategy
 from strategies.errors import StrategyError
+from strategies.rollout import targets
 from tests.strategies.markets import training_set, walk
 
 
@@ -57,6 +60,39 @@ def test_a_newer_format_asks_for_an_upgrade(model, path):
     card = model.card.model_copy(update={"format_version": FORMAT_VERSION + 1})
     save_model(replace(model, card=card), path)
     with pytest.raises(StrategyError, match="Upgrade"):
+        load_model(path)
+
+
+@pytest.mark.parametrize("name", ["rrl", "lstm-ddpg"])
+def test_a_bundle_of_format_1_keeps_its_id_and_its_targets(name, tmp_path):
+    """Release 0.1.0 trained these on `walk(400, 1, 0.4)`, and gave these ids and targets."""
+    folder = Path(__file__).with_name("format_1")
+    expected = json.loads((folder / "expected.json").read_text())[name]
+    model = load_model(folder / f"{name}.safetensors")
+    assert (model.id, model.card.markets) == (expected["id"], [])
+    held = targets(load_strategy(name).policy(model), walk(100, seed=2))
+    np.testing.assert_allclose(held[-5:], expected["targets"], atol=1e-5)
+    save_model(model, tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (folder / f"{name}.safetensors").read_bytes()
+
+
+def test_naming_the_market_keeps_the_id_and_is_under_the_checksum(model, path):
+    save_model(model.described(markets=["HSI"]), path)
+    assert (load_model(path).id, load_model(path).card.markets) == (model.id, ["HSI"])
+    path.write_bytes(path.read_bytes().replace(b"HSI", b"MHI"))
+    with pytest.raises(StrategyError, match="damaged"):
+        load_model(path)
+
+
+@pytest.mark.parametrize(("kind", "count"), [("BF16", 4), ("F8_E4M3", 8)])
+def test_a_foreign_tensor_type_is_named(path, kind, count):
+    content = path.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:end])
+    header["size"] |= {"dtype": kind, "shape": [count]}
+    text = json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + content[end:])
+    with pytest.raises(StrategyError, match=f"type {kind}"):
         load_model(path)
 
 

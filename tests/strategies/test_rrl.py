@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from strategies.catalog import load_strategy
+from strategies.objectives import Payoffs
 from strategies.rollout import targets
 from strategies.rrl.inputs import inputs_of
 from strategies.rrl.kernel import positions, ratio_and_gradient
-from tests.strategies.markets import t_statistic, training_set, walk
+from tests.strategies.markets import prices_of, t_statistic, training_set, walk
 
 WINDOW_BARS = 2000
 
@@ -16,13 +19,16 @@ def policy_for(prices, preset="default", cost_rate=1e-4):
     return strategy.policy(strategy.train(training_set(prices, cost_rate), seed=0))
 
 
-def autograd(weights, inputs, returns, cost_rate, ratio):
+def autograd(weights, inputs, payoffs, ratio):
     weights = torch.tensor(weights, requires_grad=True)
     held = [weights.new_zeros(())]
     for row in torch.tensor(inputs):
         held.append(torch.tanh(weights[:-2] @ row + weights[-2] + weights[-1] * held[-1]))
     held = torch.stack(held)
-    net = held[1:] * torch.tensor(returns) - torch.tensor(cost_rate) * held.diff().abs()
+    held = held.relu() if payoffs.long_only else held
+    net = held[1:] * torch.tensor(payoffs.returns)
+    net = net - torch.tensor(payoffs.cost_rate) * held.diff().abs()
+    net = net - torch.tensor(payoffs.long_fee_rate) * held[1:].relu()
     risk = net.std(correction=0) if ratio == "sharpe" else net.clamp(max=0).square().mean().sqrt()
     value = net.mean() / risk
     value.backward()
@@ -31,10 +37,12 @@ def autograd(weights, inputs, returns, cost_rate, ratio):
 
 @pytest.mark.parametrize("ratio", ["sharpe", "sortino"])
 @pytest.mark.parametrize("seed", range(4))
-def test_the_gradient_is_autograds(ratio, seed):
+@pytest.mark.parametrize("long_only", [False, True])
+def test_the_gradient_is_autograds(ratio, seed, long_only):
     random = np.random.default_rng(seed)
     inputs, returns = random.normal(size=(80, 1 + seed)), random.normal(0, 0.01, 80)
-    problem = (random.normal(0, 0.7, 3 + seed), inputs, returns, random.uniform(0, 3e-3, 80), ratio)
+    payoffs = Payoffs(returns, *random.uniform(0, 3e-3, (2, 80)), long_only)
+    problem = (random.normal(0, 0.7, 3 + seed), inputs, payoffs, ratio)
     (value, gradient), expected = ratio_and_gradient(*problem), autograd(*problem)
     assert value == pytest.approx(expected[0])
     np.testing.assert_allclose(gradient, expected[1], rtol=1e-8)
@@ -89,6 +97,15 @@ def test_without_an_edge_the_default_mostly_stands_aside():
 def test_it_leaves_a_signal_that_cannot_pay_its_costs():
     prices = walk(WINDOW_BARS, 1, autocorrelation=-0.2)
     assert not targets(policy_for(prices, cost_rate=0.005), prices).any()
+
+
+def test_it_does_not_hold_a_long_whose_funding_outweighs_the_rise():
+    prices = prices_of(walk(1000, seed=1).close * 1.002 ** np.arange(1000))
+    strategy, data = load_strategy("rrl", "paper"), training_set(prices)
+    funded = replace(data, funding_rate=np.full(1000, 0.005))
+    free, paying = (targets(strategy.policy(strategy.train(d, 0)), prices) for d in (data, funded))
+    assert free.mean() > 0.3
+    assert paying.mean() < -0.3
 
 
 def test_thirty_daily_bars_train_only_the_short_sums():

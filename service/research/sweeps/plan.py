@@ -13,7 +13,7 @@ from service.config.resolving import book_tape
 from service.config.schema import BookSettings, Settings
 from service.errors import UserError
 from service.research.experiments.market import Market
-from service.research.experiments.workbench import fingerprint
+from service.research.experiments.workbench import code_fingerprint, fingerprint
 from service.research.sweeps.space import Space, search_space
 from strategies.catalog import load_strategy
 from strategies.evaluation.splits import walk_forward
@@ -34,6 +34,7 @@ class Plan:
     test: slice
     search_seed: int
     learns: bool
+    code: str  # a fingerprint of ours and the strategy's
 
     @classmethod
     def of(
@@ -58,9 +59,8 @@ class Plan:
         mend = "fewer --folds, an earlier --from or a later --test-from"
         _check_length("The validation", searched[start:], folds * _FEWEST_DAYS, mend)
         market = Market(tape.instrument.name, tape)
-        return cls(
-            settings, market, space, _folds(searched, start, folds), test, search_seed, learns
-        )
+        splits, code = _folds(searched, start, folds), code_fingerprint(book.strategy)
+        return cls(settings, market, space, splits, test, search_seed, learns, code)
 
     @property
     def book(self) -> BookSettings:
@@ -77,6 +77,7 @@ class Plan:
             "other ranges": fingerprint(self.space),
             "other dates or folds": fingerprint(self.folds, self.test),
             "another seed": fingerprint(self.search_seed),
+            "other code": self.code,
         }
 
     def dates(self, bars: slice) -> list[str]:
