@@ -1,8 +1,8 @@
 """One account's state, read with as few requests as its books allow."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from decimal import Decimal
+from typing import Generic, TypeVar
 
 from adapters.crypto.client import Client
 from adapters.crypto.dialects.public import Market
@@ -10,14 +10,58 @@ from adapters.crypto.dialects.trading import Balance, TradingDialect
 from adapters.crypto.limiter import Priority
 from adapters.crypto.quotes import FEW_MARKETS, REUSE_S
 from adapters.crypto.sharing import SharedRequest
-from adapters.market import ZERO, Order, Payment
+from adapters.errors import VenueError
+from adapters.market import ZERO, Order, Payment, Transfer
 from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS
 
-_NO_BALANCE = Balance(ZERO, ZERO)
+Entry = TypeVar("Entry", Payment, Transfer)
+
+_NO_BALANCE = Balance(ZERO, ZERO, ZERO)
 _POSITION_SPACING_S = 0.25
+_TRANSFER_SPACING_S = 2
 _FUNDING_REUSE_S = 20
-_FUNDING_KEPT_MS = 89 * DAY_MS  # no exchange serves it for longer
-_FUNDING_SHOWN_WITHIN_MS = HOUR_MS
+_STATEMENT_KEPT_MS = 88 * DAY_MS  # no exchange serves it for much longer
+_ENTRY_SHOWN_WITHIN_MS = HOUR_MS
+
+
+class _Statement(Generic[Entry]):
+    """Funding or transfers, each under a market's id or a currency. Only what is new is read."""
+
+    def __init__(
+        self,
+        client: Client,
+        purpose: str,
+        read: Callable[[int, int], Awaitable[list[tuple[str, Entry]]]],
+    ) -> None:
+        self._client, self._purpose = client, purpose
+        self._read: Callable[[int, int], Awaitable[list[tuple[str, Entry]]]] = read
+        self._request = SharedRequest(client.tasks, self._fetch)
+        self._entries: dict[tuple[str, str], Entry] = {}
+        self._wanted_from_ms = self._known_from_ms = self._known_until_ms = 2**63
+
+    async def since(
+        self, since_ms: int, *, max_age_s: float = 0, spacing_s: float = 0
+    ) -> list[tuple[str, Entry]]:
+        since_ms = max(since_ms, self._client.clock.now_ms() - _STATEMENT_KEPT_MS)
+        self._wanted_from_ms = min(self._wanted_from_ms, since_ms)
+        if max_age_s and since_ms >= self._known_from_ms:
+            await self._request.recent("", max_age_s)
+        else:
+            await self._request.fresh("", spacing_s)
+        found = ((name, x) for (name, _), x in self._entries.items() if x.time_ms >= since_ms)
+        return sorted(found, key=lambda pair: pair[1].time_ms)
+
+    async def _fetch(self, _: set[str]) -> None:
+        now_ms = self._client.clock.now_ms()
+        wanted_ms, oldest_ms = self._wanted_from_ms, now_ms - _STATEMENT_KEPT_MS
+        since_ms = min(wanted_ms, now_ms - _ENTRY_SHOWN_WITHIN_MS)
+        if wanted_ms >= self._known_from_ms:
+            since_ms = self._known_until_ms - _ENTRY_SHOWN_WITHIN_MS
+        span = max(since_ms, oldest_ms), now_ms + MINUTE_MS
+        found = await self._client.call(self._purpose, lambda: self._read(*span))
+        self._entries |= {(name, entry.id): entry for name, entry in found}
+        self._entries = {key: x for key, x in self._entries.items() if x.time_ms >= oldest_ms}
+        self._known_from_ms, self._known_until_ms = min(self._known_from_ms, since_ms), now_ms
 
 
 class SharedAccount:
@@ -27,10 +71,8 @@ class SharedAccount:
         self._balances = SharedRequest(client.tasks, self._fetch_balances)
         self._positions = SharedRequest(client.tasks, self._fetch_positions)
         self._orders = {kind: SharedRequest(client.tasks, self._fetch_orders) for kind in (0, 1)}
-        self._funding = SharedRequest(client.tasks, self._fetch_funding)
-        self._last_balances: dict[str, Balance] = {}
-        self._payments = defaultdict[str, dict[str, Payment]](dict)
-        self._wanted_from_ms = self._known_from_ms = self._known_until_ms = 2**63
+        self._funding = _Statement(client, "list funding", dialect.payments)
+        self._transfers = _Statement(client, "list transfers", self._fetch_transfers)
 
     def add(self, market: Market) -> None:
         self._markets[market["symbol"]] = market
@@ -47,9 +89,15 @@ class SharedAccount:
         found = await self._balances.recent("", REUSE_S * self._is_crowded)
         return [found.get(name, _NO_BALANCE) for name in currency_ids]
 
-    def last_balance(self, currency_id: str) -> Balance:
-        """Return what the latest reading showed, which costs no request."""
-        return self._last_balances.get(currency_id, _NO_BALANCE)
+    async def free_coins(self, market: Market) -> Decimal:
+        return (await self._balances.fresh("")).get(market["baseId"], _NO_BALANCE).free
+
+    def last_holding(self, market: Market) -> Balance:
+        """Return the coins or contracts that the latest reading showed, which costs no request."""
+        if market["spot"]:
+            return (self._balances.last or {}).get(market["baseId"], _NO_BALANCE)
+        size = abs((self._positions.last or {}).get(market["id"], ZERO))
+        return Balance(size, size, size)
 
     async def open_orders(self, market: Market) -> Sequence[Order]:
         found = await self._orders[market["spot"]].fresh(market["symbol"])
@@ -63,22 +111,26 @@ class SharedAccount:
         return any(x.id == stop.id and x.stop_price for x in await self.open_orders(market))
 
     async def payments(self, market: Market, since_ms: int) -> Sequence[Payment]:
-        since_ms = max(since_ms, self._client.clock.now_ms() - _FUNDING_KEPT_MS)
-        self._wanted_from_ms = min(self._wanted_from_ms, since_ms)
-        await self._funding.recent("", _FUNDING_REUSE_S * self._is_crowded)
-        if since_ms < self._known_from_ms:
-            await self._funding.fresh("")
-        found = (x for x in self._payments[market["id"]].values() if x.time_ms >= since_ms)
-        return sorted(found, key=lambda payment: payment.time_ms)
+        found = await self._funding.since(since_ms, max_age_s=_FUNDING_REUSE_S * self._is_crowded)
+        return [payment for market_id, payment in found if market_id == market["id"]]
+
+    async def transfers(self, since_ms: int) -> Sequence[Transfer]:
+        """Never from a request that began before this call: it could miss the latest one."""
+        spacing_s = _TRANSFER_SPACING_S * self._is_crowded
+        return [entry for _, entry in await self._transfers.since(since_ms, spacing_s=spacing_s)]
 
     @property
     def _is_crowded(self) -> bool:
         return len(self._markets) > FEW_MARKETS
 
     async def _fetch_balances(self, _: set[str]) -> dict[str, Balance]:
-        read = self._dialect.balances
-        self._last_balances = await self._client.call("send balances", read, Priority.URGENT)
-        return self._last_balances
+        found = await self._client.call("send balances", self._dialect.balances, Priority.URGENT)
+        if not found:
+            raise VenueError(
+                f"{self._client.config.exchange} lists no balance at all. If the account is new, "
+                "move money into its trading wallet."
+            )
+        return found
 
     async def _fetch_positions(self, _: set[str]) -> dict[str, Decimal]:
         markets = [market for market in self._markets.values() if market["swap"]]
@@ -91,19 +143,7 @@ class SharedAccount:
         markets = [self._markets[symbol] for symbol in symbols]
         return await self._client.call("list orders", lambda: self._dialect.open_orders(markets))
 
-    async def _fetch_funding(self, _: set[str]) -> None:
-        """Read only what is new, unless a book wants to go further back than we have been."""
-        now_ms = self._client.clock.now_ms()
-        wanted_ms, oldest_ms = self._wanted_from_ms, now_ms - _FUNDING_KEPT_MS
-        since_ms = min(wanted_ms, now_ms - _FUNDING_SHOWN_WITHIN_MS)
-        if wanted_ms >= self._known_from_ms:
-            since_ms = self._known_until_ms - _FUNDING_SHOWN_WITHIN_MS
-        span = max(since_ms, oldest_ms), now_ms + MINUTE_MS
-        found = await self._client.call("list funding", lambda: self._dialect.payments(*span))
-        for market_id, payment in found:
-            self._payments[market_id][payment.id] = payment
-        for market_id, payments in self._payments.items():
-            self._payments[market_id] = {
-                k: x for k, x in payments.items() if x.time_ms >= oldest_ms
-            }
-        self._known_from_ms, self._known_until_ms = min(self._known_from_ms, since_ms), now_ms
+    async def _fetch_transfers(self, since_ms: int, until_ms: int) -> list[tuple[str, Transfer]]:
+        code = self._client.exchange.safe_currency_code
+        found = await self._dialect.transfers(since_ms, until_ms)
+        return [(x.currency, x._replace(currency=code(x.currency))) for x in found]

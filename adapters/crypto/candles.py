@@ -35,7 +35,8 @@ class Candles:
         while since_ms < min(until_ms, self._client.clock.now_ms() - interval_ms + 1):
             count = min(self._page_size, (until_ms - since_ms) // interval_ms + 2)
             page = await self.page(since_ms, count, priority)
-            if has_hole(page, since_ms, interval_ms):
+            is_past = since_ms + count * interval_ms < self._client.clock.now_ms()
+            if has_hole(page, since_ms, interval_ms) or (is_past and not page):
                 again = await self.page(since_ms, count, priority)
                 page = sorted(({x.time_ms: x for x in (*page, *again)}).values())
             bars += [bar for bar in page if bar.time_ms < until_ms]
@@ -56,9 +57,14 @@ class Candles:
         newest_ms = max((row[0] for row in rows), default=0)
         final_ms = max(asked_ms - self.margin_ms, min(newest_ms, clock.now_ms() + self.margin_ms))
         bars = {bar.time_ms: bar for row in rows if (bar := read_bar(row))}
-        return sorted(
+        closed = sorted(
             x for x in bars.values() if since_ms <= x.time_ms <= final_ms - self.interval_ms
         )
+        # A stale reply ends on a candle that was still forming. Leave it for the next request,
+        # which starts at that candle and so was never made before it closed.
+        if len(closed) > 1 and closed[-1].time_ms == newest_ms and len(rows) < count:
+            closed.pop()
+        return closed
 
 
 def has_hole(bars: Sequence[Bar], since_ms: int, interval_ms: int) -> bool:

@@ -8,6 +8,7 @@ import asyncio
 import difflib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
@@ -23,13 +24,14 @@ from adapters.crypto.limiter import Charges, Limiter, Priority
 from adapters.crypto.sharing import SharedRequest, Tasks
 from adapters.crypto.transport import ReplyError, open_session, rebase, scrub
 from adapters.errors import InputError, OrderWithdrawnError, VenueError
-from adapters.support.waiting import Backoff
+from adapters.support.waiting import Backoff, loop_s
 
 Answer = TypeVar("Answer")
 
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 60
 _DATE_UNCERTAINTY_MS = 2000
+_CLOCK_DRIFT_MS = 250
 # How the requests of the present call wait for their turn: ccxt has no way to pass it down.
 _waiting = ContextVar[tuple[Priority, Callable[[], None] | None]](
     "waiting", default=(Priority.ROUTINE, None)
@@ -51,13 +53,16 @@ class Client:
         self._limiter = Limiter()
         self._clock_reading = SharedRequest(self.tasks, lambda _: self._read_clock())
         self._is_lost = False
+        self._latest_date_ms = 0
         self._pauses_s = Backoff(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)
 
-    async def connect(self) -> None:
+    @property
+    def is_shut_out(self) -> bool:
+        return self._limiter.is_banned or self._limiter.is_paused
+
+    def open(self) -> None:
         if self.exchange.session is None:
             self.exchange.session = open_session(self.config.base_url, self.exchange.cafile)
-        await self.call("list its markets", self.exchange.load_markets)
-        await self.set_clock()
 
     async def close(self) -> None:
         session = self.exchange.session
@@ -86,7 +91,7 @@ class Client:
             failure = error
         except ccxt.BaseError as error:
             failure = VenueError(self._scrub(str(error)))
-        except _MALFORMED as error:
+        except MALFORMED as error:
             failure = VenueError(f"its reply is malformed ({self._scrub(repr(error))})")
         finally:
             _waiting.reset(token)
@@ -106,7 +111,7 @@ class Client:
 
         class Guarded(base):  # type: ignore[misc]
             def nonce(self) -> int:
-                return client.clock.now_ms() - client.dialect.stamp_lag_ms
+                return client.clock.now_ms() - client.dialect.timestamp_lag_ms
 
             async def throttle(self, cost: float) -> None:
                 """`fetch2` has already waited, in a limiter that knows priorities."""
@@ -114,6 +119,13 @@ class Client:
             async def fetch2(self, *request: Any, **named: Any) -> Any:
                 send = super().fetch2
                 return await client._send(lambda: send(*request, **named), *request, **named)
+
+            def parse_market(self, *row: Any, **named: Any) -> Any:
+                """One row that cannot be read must not spoil the list."""
+                try:
+                    return super().parse_market(*row, **named)
+                except (ccxt.BaseError, *MALFORMED):
+                    return None
 
             def handle_errors(self, *reply: Any) -> None:
                 client._check_reply(super().handle_errors, reply)
@@ -148,8 +160,18 @@ class Client:
     async def _ask_time(self) -> None:
         if not self.exchange.has.get("fetchTime"):
             return
+        venue_ms, uncertainty_ms = await self._time_reading()
+        if self.clock.now_ms() - venue_ms > uncertainty_ms + _CLOCK_DRIFT_MS:
+            # It may be an old reply from a cache. A true clock moves on, if only each second.
+            await asyncio.sleep(0.02 if venue_ms % 1000 else 1)
+            first_ms, (venue_ms, uncertainty_ms) = venue_ms, await self._time_reading()
+            if venue_ms <= first_ms:
+                raise VenueError("its clock stands still, so its replies are stale")
+        self.clock.set(venue_ms, uncertainty_ms)
+
+    async def _time_reading(self) -> tuple[int, int]:
         asked_ms = loop_ms()
-        self.clock.set(int(await self.exchange.fetch_time()), loop_ms() - asked_ms)
+        return int(await self.exchange.fetch_time()), loop_ms() - asked_ms
 
     async def _send(
         self,
@@ -167,7 +189,8 @@ class Client:
         except ReplyError as error:
             if not issubclass(error.kind, ccxt.InvalidNonce) or _is_reading_clock.get():
                 raise
-            await self.set_clock()
+            with suppress(VenueError):  # or a plain refusal would pass for an unknown outcome
+                await self.set_clock()
             if method != "GET":
                 raise
         return await self._send_once(send, charges)
@@ -176,7 +199,14 @@ class Client:
         turn = self._limiter.turn(charges, *_waiting.get())
         try:
             async with turn, asyncio.timeout(self.config.timeout_s):
+                sent_s = loop_s()
                 answer = await send()
+        except ReplyError as error:
+            if error.status == 403 or error.code in self.dialect.ban_codes:
+                self._limiter.ban()
+            elif error.code:
+                self._limiter.lift_ban(sent_s)
+            raise
         except (ccxt.BaseError, OSError) as error:
             cause = error.__cause__ or error  # its text may hold a signed address
             reason = f"({type(cause).__name__})"
@@ -186,6 +216,7 @@ class Client:
             self.reconnects += self._is_lost
             self._is_lost = False
             self._pauses_s.reset()
+            self._limiter.lift_ban(sent_s)
             return answer
         self._is_lost = True
         raise VenueError(f"no answer came {reason}")
@@ -196,25 +227,29 @@ class Client:
         kind: type[Exception] | None = None
         try:
             classify(*reply)
-        except (ccxt.BaseError, *_MALFORMED) as error:
+        except (ccxt.BaseError, *MALFORMED) as error:
             kind = type(error)
         if kind is None and 200 <= status < 300 and body is not None:
             self._take_date(headers)
             return
         kind = kind or ccxt.BadResponse
-        if status in (418, 429) or issubclass(kind, ccxt.DDoSProtection | ccxt.RateLimitExceeded):
+        code, text = None, "with no answer in it"
+        if isinstance(body, dict):
+            code, message = self.dialect.complaint(body)
+            text = self._scrub(f"code {code}: {message}" if code else message)
+        is_limited = issubclass(kind, ccxt.DDoSProtection | ccxt.RateLimitExceeded)
+        # ccxt takes Binance's -2015, a missing permission, for a rate limit.
+        if status in (418, 429) or (is_limited and code != "-2015"):
             self._back_off(headers.get("retry-after", ""))
-        if not isinstance(body, dict):
-            raise ReplyError(f"HTTP {status}, with no answer in it", None, kind)
-        code, message = self.dialect.complaint(body)
-        text = f"HTTP {status}, " + self._scrub(f"code {code}: {message}" if code else message)
-        raise ReplyError(text, code if status < 500 else None, kind)
+        raise ReplyError(status, text, code if status < 500 and status != 403 else None, kind)
 
     def _take_date(self, headers: Mapping[str, str]) -> None:
         """Keep time by the Date header where the exchange has no clock to ask."""
         if "date" in headers and not self.exchange.has.get("fetchTime"):
             venue_ms = round(parsedate_to_datetime(headers["date"]).timestamp() * 1000)
-            self.clock.set(venue_ms, _DATE_UNCERTAINTY_MS)
+            if venue_ms > self._latest_date_ms:  # else it may be an old reply from a cache
+                self._latest_date_ms = venue_ms
+                self.clock.set(venue_ms, _DATE_UNCERTAINTY_MS)
 
     def _back_off(self, retry_after: str) -> None:
         if retry_after.isdecimal():

@@ -14,7 +14,7 @@ Rates = dict[int, float]  # by the time of settlement
 
 _PAGE = 100
 _READ_AHEAD_MS = 30 * DAY_MS
-_STAMP_SLACK_MS = 499  # Binance stamps a settlement a few milliseconds past its hour
+_TIMESTAMP_SLACK_MS = 499  # Binance dates a settlement a few milliseconds past its hour
 _LIVE_PATIENCE_S = 0.5
 
 
@@ -68,7 +68,7 @@ class FundingRates:
         return bars
 
     async def _fetch(self, after_ms: int, until_ms: int, priority: Priority) -> Rates:
-        span = after_ms + _STAMP_SLACK_MS + 1, until_ms + _STAMP_SLACK_MS
+        span = after_ms + _TIMESTAMP_SLACK_MS + 1, until_ms + _TIMESTAMP_SLACK_MS
         rates = await self._client.call("send funding rates", lambda: self._pages(*span), priority)
         gaps = (later - earlier for earlier, later in pairwise(sorted(rates)))
         self._period_ms = min([self._period_ms, *gaps])

@@ -11,11 +11,13 @@ from enum import Enum
 from typing import NamedTuple
 
 from adapters.errors import OrderWithdrawnError, VenueError
-from adapters.support.waiting import loop_s
+from adapters.support.waiting import Backoff, loop_s
 
 _HISTORY_ALONE = 0.4
 _GIVE_WAY_S = 0.1
-_CONFIRM_EVERY_S = 0.1
+_LOOK_AGAIN_S = 0.1
+_ARRIVES_WITHIN_S = 2
+_FIRST_PROBE_S, _LONGEST_PROBE_S = 2, 30
 
 
 class Priority(Enum):
@@ -40,7 +42,10 @@ Charges = Sequence[tuple[Limit, float]]
 
 
 class _Window:
-    """A request counts until one window after its reply, since only then has it surely arrived."""
+    """A request counts until one window after its reply, since only then has it surely arrived.
+
+    One that hangs is taken to have arrived, or a few of them would block an exit.
+    """
 
     def __init__(self) -> None:
         self.used = 0.0
@@ -66,6 +71,13 @@ class Limiter:
     def __init__(self) -> None:
         self._windows: defaultdict[Limit, _Window] = defaultdict(_Window)
         self._paused_until_s = 0.0
+        self._banned_s: float | None = None
+        self._probe_s = 0.0
+        self._probe_gaps_s = Backoff(_FIRST_PROBE_S, _LONGEST_PROBE_S)
+
+    @property
+    def is_banned(self) -> bool:
+        return self._banned_s is not None
 
     @property
     def is_paused(self) -> bool:
@@ -74,6 +86,18 @@ class Limiter:
     def pause(self, seconds: float) -> None:
         """Send nothing for a while: exchanges ban a client that carries on after a 429."""
         self._paused_until_s = max(self._paused_until_s, loop_s() + seconds)
+
+    def ban(self) -> None:
+        """Let single requests through, ever more rarely, to learn when the ban has ended."""
+        if self._banned_s is None:
+            self._banned_s = loop_s()
+            self._probe_s = loop_s() + self._probe_gaps_s.next()
+
+    def lift_ban(self, sent_s: float) -> None:
+        """The request that was sent at that time was let in."""
+        if self._banned_s is not None and sent_s > self._banned_s:
+            self._banned_s, self._probe_s = None, 0.0
+            self._probe_gaps_s.reset()
 
     @asynccontextmanager
     async def turn(
@@ -89,11 +113,21 @@ class Limiter:
         await self._wait(charges, priority, confirm)
         for limit, weight in charges:
             self._windows[limit].used += weight
+        if self.is_banned:
+            self._probe_s = loop_s() + self._probe_gaps_s.next()
+        in_flight = list(charges)
+
+        def arrive() -> None:
+            while in_flight:
+                limit, weight = in_flight.pop()
+                self._windows[limit].lapsing.append((loop_s() + limit.window_s, weight))
+
+        timer = asyncio.get_running_loop().call_later(_ARRIVES_WITHIN_S, arrive)
         try:
             yield
         finally:
-            for limit, weight in charges:
-                self._windows[limit].lapsing.append((loop_s() + limit.window_s, weight))
+            timer.cancel()
+            arrive()
 
     async def _wait(
         self, charges: Charges, priority: Priority, confirm: Callable[[], None] | None
@@ -104,7 +138,7 @@ class Limiter:
                 confirm()
             waits = {x: self._windows[x].wait_s(x, weight, priority) for x, weight in charges}
             fullest = max(waits, key=waits.__getitem__)
-            wait_s = max(waits[fullest], self._paused_until_s - loop_s())
+            wait_s = max(waits[fullest], max(self._paused_until_s, self._probe_s) - loop_s())
             if wait_s <= 0:
                 return
             if loop_s() + wait_s > give_up_s:
@@ -112,6 +146,7 @@ class Limiter:
                 raise failure(f"the rate limit allows no request for another {wait_s:.0f} s")
             self._windows[fullest].waiting[priority] += 1
             try:
-                await asyncio.sleep(min(wait_s, _CONFIRM_EVERY_S) if confirm else wait_s)
+                may_change = confirm or self.is_banned
+                await asyncio.sleep(min(wait_s, _LOOK_AGAIN_S) if may_change else wait_s)
             finally:
                 self._windows[fullest].waiting[priority] -= 1

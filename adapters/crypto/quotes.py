@@ -21,6 +21,7 @@ class Quotes:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._markets: dict[str, Market] = {}
+        self._marks: dict[str, Decimal] = {}
         self._one_by_one: dict[str, SharedRequest[dict[str, Prices]]] = {}
         self._all = SharedRequest(client.tasks, lambda _: self._fetch(set(self._markets)))
 
@@ -28,6 +29,10 @@ class Quotes:
         if market["id"] not in self._markets:
             self._markets[market["id"]] = market
             self._one_by_one[market["id"]] = SharedRequest(self._client.tasks, self._fetch)
+
+    def last_mark(self, market: Market) -> Decimal | None:
+        """Return the price that was last read, which costs no request."""
+        return self._marks.get(market["id"])
 
     async def get(self, market: Market) -> Quote:
         self.add(market)
@@ -39,7 +44,9 @@ class Quotes:
             found = await self._all.recent(name, REUSE_S)
         if name not in found:
             found = await self._one_by_one[name].fresh(name)
-        return _check(found[name], self._client.clock.now_ms())
+        quote = _check(found[name], self._client.clock.now_ms())
+        self._marks[name] = quote.mark
+        return quote
 
     async def _fetch(self, names: set[str]) -> dict[str, Prices]:
         markets = [self._markets[name] for name in names]
@@ -48,7 +55,8 @@ class Quotes:
 
 
 def _check(prices: Prices, now_ms: int) -> Quote:
-    if prices.time_ms and (age_ms := now_ms - int(prices.time_ms)) > _STALE_MS:
+    time_ms = int(prices.time_ms) if prices.time_ms else None
+    if time_ms and not prices.may_idle and (age_ms := now_ms - time_ms) > _STALE_MS:
         raise VenueError(f"its prices are {age_ms // 1000} s old")
     bid, ask, mark = map(positive, prices[:3])
     if mark is None and bid and ask:
@@ -59,4 +67,4 @@ def _check(prices: Prices, now_ms: int) -> Quote:
         or (bid and ask and bid > ask)
     ):
         raise VenueError(f"its prices make no sense (bid {bid}, ask {ask}, mark {mark})")
-    return Quote(mark, bid, ask)
+    return Quote(mark, bid, ask, time_ms)

@@ -27,6 +27,8 @@ class Sockets:
         self._heard_s = loop_s()
         pauses_s = Backoff(_FIRST_PAUSE_S, _LONGEST_PAUSE_S)
         while self._client.exchange.has.get("watchOHLCV"):
+            while self._client.is_shut_out:  # noqa: ASYNC110 - a pause ends with no event
+                await asyncio.sleep(_FIRST_PAUSE_S)
             began_s = loop_s()
             try:
                 await self._client.call("stream", lambda: self._listen(symbol, candles, deliver))

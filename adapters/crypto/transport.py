@@ -18,8 +18,9 @@ _TOKEN = re.compile(r"[A-Za-z0-9+/=%]{32,}")
 class ReplyError(VenueError):
     """The exchange answered, but not with what was asked for."""
 
-    def __init__(self, message: str, code: str | None, kind: type[Exception]) -> None:
-        super().__init__(message)
+    def __init__(self, status: int, text: str, code: str | None, kind: type[Exception]) -> None:
+        super().__init__(f"HTTP {status}, {text}")
+        self.status = status
         self.code = code  # the exchange's own, and None if the reply cannot be trusted to be its
         self.kind = kind  # ccxt's reading of it
 

@@ -11,13 +11,15 @@ from adapters.crypto.account import SharedAccount
 from adapters.crypto.broker import CcxtBroker
 from adapters.crypto.client import Answer, Client
 from adapters.crypto.config import CcxtConfig
-from adapters.crypto.dialects.binance import BinanceFutures, BinanceSpot
+from adapters.crypto.dialects.binance_futures import BinanceFutures
+from adapters.crypto.dialects.binance_spot import BinanceSpot
 from adapters.crypto.dialects.bybit import Bybit
 from adapters.crypto.dialects.okx import Okx
 from adapters.crypto.dialects.public import Market, PublicDialect
 from adapters.crypto.dialects.trading import TradingDialect
 from adapters.crypto.feed import CcxtFeed
-from adapters.crypto.instruments import describe, find_market
+from adapters.crypto.instruments import describe
+from adapters.crypto.markets import Markets
 from adapters.crypto.quotes import Quotes
 from adapters.crypto.sockets import Sockets
 from adapters.crypto.transport import ReplyError
@@ -29,6 +31,8 @@ DIALECTS: dict[str, type[TradingDialect]] = {
     "binanceusdm": BinanceFutures,
     "bybit": Bybit,
     "okx": Okx,
+    "myokx": Okx,  # accounts opened in the European Economic Area
+    "okxus": Okx,
 }
 _CLOCK_REFRESH_S = 60
 
@@ -37,6 +41,7 @@ class CcxtVenue:
     def __init__(self, config: CcxtConfig) -> None:
         self._config = config
         self._client = Client(config, DIALECTS.get(config.exchange, PublicDialect))
+        self._markets = Markets(self._client)
         self._sockets = Sockets(self._client)
         self._quotes = {kind: Quotes(self._client) for kind in ("spot", "swap")}
         self._login: tuple[TradingDialect, SharedAccount, str] | None = None
@@ -51,23 +56,32 @@ class CcxtVenue:
         return self._client.reconnects + self._sockets.reconnects
 
     async def connect(self) -> None:
-        await self._client.connect()
+        self._client.open()
+        await self._markets.load()
+        await self._client.set_clock()
         self._client.tasks.start(self._keep_time())
 
     async def instrument(self, name: str) -> Instrument:
-        return describe(self._client.dialect, find_market(self._client.exchange, name))
+        market = await self._markets.current(name)
+        price = self._quotes[market["type"]].last_mark(market)
+        return describe(self._client.dialect, market, price)
 
     def feed(self, instrument: Instrument, interval_ms: int) -> CcxtFeed:
-        market = find_market(self._client.exchange, instrument.name)
+        market = self._markets.get(instrument.name)
         self._quotes[market["type"]].add(market)
         return CcxtFeed(self._client, self._sockets, market, interval_ms, self._quote)
 
     async def broker(self, instrument: Instrument) -> CcxtBroker:
         dialect, account, _ = await self._log_in()
-        market = find_market(self._client.exchange, instrument.name)
-        leverage = await self._check("describe the market", lambda: dialect.check_market(market))
+        market = self._markets.get(instrument.name)
+        leverage, check = None, dialect.check_market
+        try:
+            leverage = await self._check("describe the market", lambda: check(market))
+        except VenueError:
+            if market["active"]:  # an exchange need not describe one that it has closed
+                raise
         account.add(market)
-        return CcxtBroker(self._client, dialect, account, market, self._quote, leverage)
+        return CcxtBroker(self._client, dialect, account, market, self._quotes, leverage)
 
     async def account_id(self) -> str:
         return (await self._log_in())[2]
@@ -116,10 +130,14 @@ class CcxtVenue:
         try:
             return await self._client.call(purpose, work)
         except ReplyError as error:
-            if not issubclass(error.kind, ccxt.AuthenticationError):
+            dialect = self._client.dialect
+            is_about_key = issubclass(error.kind, ccxt.AuthenticationError) and error.code
+            if error.code in dialect.ban_codes or not (
+                is_about_key or error.code in dialect.key_codes
+            ):
                 raise
             service = "demo" if self._config.demo else "real"
             raise InputError(
                 f"{error}. Check the key, its permissions and allowed addresses, and that it was "
-                f"made for the {service} service."
+                f"made for the {service} service.{dialect.key_advice}"
             ) from None

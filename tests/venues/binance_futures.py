@@ -13,6 +13,9 @@ class BinanceFutures(Binance):
     keeps_unfilled_ms = 259_200_000
     codes = SHARED_CODES | {"size": -4005, "tick": -4014, "notional": -4164, "closed": -4140}
     codes |= {"funds": -2019, "duplicate": -4116, "reduce_only": -2022, "would_trigger": -2021}
+    codes |= {"band": -4024, "value": -2027}
+    stop_is_order, longest_span_ms = False, 604_800_000
+    denies_stops_by = ()  # "clientAlgoId" or "algoId": asked so, it has no stop, whatever it lists
 
     def __init__(self, engine):
         super().__init__(engine)
@@ -36,9 +39,13 @@ class BinanceFutures(Binance):
             "symbols": [
                 self.market_row(x, {"filterType": "MIN_NOTIONAL", "notional": text(x.min_notional)})
                 | {"contractType": "PERPETUAL", "marginAsset": x.quote}
-                for x in self.markets(self.kind)
+                for x in self.listed(self.markets(self.kind))
             ]
         }
+
+    def band_filter(self, band):
+        bounds = {"multiplierUp": text(1 + band), "multiplierDown": text(1 - band)}
+        return {"filterType": "PERCENT_PRICE", **bounds}
 
     @route("GET", "premiumIndex", "prices", signed=False)
     def premium_index(self, params):
@@ -66,12 +73,26 @@ class BinanceFutures(Binance):
 
     @route("GET", "algoOrder", "lookup")
     def stop(self, params):
-        return self.stop_row(self.find(params["clientAlgoId"], stop=True))
+        return self.stop_row(self.find_stop(params))
 
     @route("DELETE", "algoOrder", "cancel")
     def cancel_stop(self, params):
-        self.engine.cancel(stop := self.find(params["clientAlgoId"], stop=True))
+        self.engine.cancel(stop := self.find_stop(params))
         return {"algoId": stop.id, "clientAlgoId": stop.client_id, "code": "200", "msg": "success"}
+
+    @route("DELETE", "algoOpenOrders", "cancel")
+    def cancel_all_stops(self, params):
+        for stop in self.working([self.only(params)], stop=True):
+            self.engine.cancel(stop)
+        return {"code": 200, "msg": "The operation of cancel all open order is done."}
+
+    @route("GET", "allAlgoOrders", "lookup")
+    def past_stops(self, params):
+        last_ms = int(params.get("endTime", self.engine.now_ms))
+        first_ms, symbol = last_ms - self.longest_span_ms, self.only(params).symbol
+        stops = [x for x in self.engine.orders.values() if x.symbol == symbol and x.stop_price]
+        stops = [x for x in stops if first_ms <= x.time_ms <= last_ms and self.shows(x)]
+        return [*map(self.stop_row, stops[-int(params["limit"]) :])]
 
     @route("GET", "openAlgoOrders", "open_orders")
     def open_stops(self, params):
@@ -120,13 +141,13 @@ class BinanceFutures(Binance):
             {
                 "symbol": self.name(market),
                 "positionSide": "LONG" if self.hedged else "BOTH",
-                "positionAmt": text(ledger.position(market.symbol)),
+                "positionAmt": text(self.shown_position(market)),
                 "notional": text(ledger.value(market.symbol)),
                 "entryPrice": text(ledger.entry_price(market.symbol)),
                 "unRealizedProfit": text(ledger.unrealised(market.symbol)),
             }
             for market in self.markets(self.kind)
-            if ledger.position(market.symbol)
+            if self.shown_position(market)
         ]
 
     @route("GET", "income", "payments")
@@ -143,8 +164,20 @@ class BinanceFutures(Binance):
             for funding in self.engine.fundings
             if int(params["startTime"]) <= funding.time_ms <= int(params["endTime"])
         ]
+        if params["incomeType"] != "FUNDING_FEE":
+            rows = [
+                {"symbol": "", "incomeType": params["incomeType"], "income": text(x.amount)}
+                | {"asset": x.currency, "time": x.time_ms, "tranId": x.id}
+                for x in self.transfers(params["startTime"], params["endTime"])
+                if (x.via == "sub-account") == (params["incomeType"] == "INTERNAL_TRANSFER")
+            ]
         limit, page = int(params.get("limit", 100)), int(params.get("page", 1))
         return rows[(page - 1) * limit : page * limit]
+
+    def find_stop(self, params):
+        if any(key in params for key in self.denies_stops_by):
+            raise RejectedError("unknown_order")
+        return self.find(params.get("clientAlgoId"), params.get("algoId"), stop=True)
 
     def order_row(self, order):
         return super().order_row(order) | {"positionSide": "BOTH", "reduceOnly": order.reduce_only}

@@ -15,7 +15,7 @@ CODES = {
     "key": 10003, "signature": 10004, "timestamp": 10002, "params": 10001, "symbol": 10001,
     "lot": 10001, "size": 10001, "tick": 10001, "closed": 10001, "notional": 110094,
     "funds": 110007, "duplicate": 110072, "reduce_only": 110017, "would_trigger": 110093,
-    "unknown_order": 110001,
+    "unknown_order": 110001, "band": 170194, "value": 170124,
 }  # fmt: skip
 
 
@@ -26,9 +26,10 @@ class Bybit(Front):
 
     def authenticate(self, call):
         names = ("TIMESTAMP", "API-KEY", "RECV-WINDOW", "SIGN")
-        stamp, key, window, signature = (call.headers.get(f"X-BAPI-{x}", "") for x in names)
-        self.check_key(key, signature, digest(stamp + key + window + call.query + call.body).hex())
-        self.check_window(stamp, window)
+        timestamp, key, window, signature = (call.headers.get(f"X-BAPI-{x}", "") for x in names)
+        payload = timestamp + key + window + call.query + call.body
+        self.check_key(key, signature, digest(payload).hex())
+        self.check_window(timestamp, window)
 
     def charges(self, call):
         limit = 10 if call.route.method == "POST" else 50
@@ -66,7 +67,7 @@ class Bybit(Front):
 
     @route("GET", "market/instruments-info", "markets", signed=False)
     def instruments(self, params):
-        markets = [] if "status" in params else self.named(params)
+        markets = [] if "status" in params else self.listed(self.named(params))
         return {"category": params["category"], "list": [*map(self.market_row, markets)]}
 
     @route("GET", "market/kline", "candles", signed=False)
@@ -118,6 +119,7 @@ class Bybit(Front):
                 "walletBalance": text(amount),
                 "equity": text(ledger.margin_balance(name)),
                 "locked": text(ledger.locked[name]),
+                "totalOrderIM": "",
                 "totalPositionIM": text(ledger.margin(name)),
             }
             for name, amount in list(ledger.balances.items())
@@ -128,7 +130,7 @@ class Bybit(Front):
     def positions(self, params):
         rows = []
         for market in self.scoped(params):
-            held = self.engine.position(market.symbol)
+            held = self.shown_position(market)
             row = {"symbol": self.name(market), "positionIdx": int(self.hedged)}
             row |= {"side": side(held) if held else "", "size": text(abs(held))}
             if held or "symbol" in params:
@@ -138,25 +140,36 @@ class Bybit(Front):
     @route("POST", "order/create", "order")
     def place(self, params):
         (market,), quantity = self.named(params), signed_size(params["side"], params["qty"])
-        trigger = params.get("triggerDirection"), params.get("triggerBy")
-        if "triggerPrice" in params and trigger != (1 if quantity > 0 else 2, "MarkPrice"):
-            raise RejectedError("params")
+        is_spot, is_stop = market.kind == "spot", "triggerPrice" in params
+        limit = optional(params.get("price"))
+        if is_spot:
+            counts_money = limit is None and quantity > 0 and params.get("marketUnit") != "baseCoin"
+            if counts_money or "reduceOnly" in params or is_stop != ("orderFilter" in params):
+                raise RejectedError("params")
+        else:
+            trigger = params.get("triggerDirection"), params.get("triggerBy")
+            if is_stop and trigger != (1 if quantity > 0 else 2, "MarkPrice"):
+                raise RejectedError("params")
+            limit = self.engine.within_band(market.symbol, quantity, limit)  # spot refuses it
         if not re.fullmatch(r"[\w-]{1,36}", params["orderLinkId"]):
             raise RejectedError("params")
         order = self.engine.place(
             market.symbol,
             quantity,
             params["orderLinkId"],
-            limit_price=optional(params.get("price")),
+            limit_price=limit,
             stop_price=optional(params.get("triggerPrice")),
             time_in_force=params.get("timeInForce", "GTC"),
             reduce_only=params.get("reduceOnly", False),
+            locks_coins=params.get("orderFilter") == "tpslOrder",
+            needs_margin=not (is_spot or params.get("closeOnTrigger")),
         )
         return {"orderId": str(order.id), "orderLinkId": order.client_id}
 
     @route("POST", "order/cancel", "cancel")
     def cancel(self, params):
-        self.engine.cancel(order := self.find(params["orderLinkId"]))
+        is_stop = "orderFilter" in params if params["category"] == "spot" else None
+        self.engine.cancel(order := self.find(params["orderLinkId"], stop=is_stop))
         return {"orderId": str(order.id), "orderLinkId": order.client_id}
 
     @route("GET", "order/realtime", "lookup")
@@ -165,28 +178,43 @@ class Bybit(Front):
             return page([*map(self.order_row, self.working(self.scoped(params)))], params)
         order = self.engine.find(params["orderLinkId"])
         is_shown = order and (order.outcome.status == "open" or self.is_recent(order))
-        return page([self.order_row(order)] if is_shown else [], params)
+        return page([self.order_row(order)] if is_shown and self.shows(order) else [], params)
 
     @route("GET", "order/history", "lookup")
     def history(self, params):
         order = self.engine.find(params["orderLinkId"])
         is_shown = order and order.outcome.status != "open" and self.within([order], params)
-        return page([self.order_row(order)] if is_shown else [], params)
+        return page([self.order_row(order)] if is_shown and self.shows(order) else [], params)
 
     @route("GET", "execution/list", "trades")
     def executions(self, params):
-        if params.get("execType") == "Funding":
-            found = self.within(self.engine.fundings, params)
-            return page([self.execution_row(x, "Funding", -x.amount) for x in found], params)
-        rows = []
-        for trade in self.within(
-            self.engine.shown_trades(self.find(None, params["orderId"])), params
-        ):
-            row = self.execution_row(trade, "Trade", trade.fee) | {"side": side(trade.quantity)}
-            row |= {"execQty": text(abs(trade.quantity)), "execPrice": text(trade.price)}
-            is_spot = params["category"] == "spot"
-            rows.append(row | {"feeCurrency": trade.fee_currency if is_spot else ""})
+        fundings = self.within(self.engine.fundings, params)
+        rows = [self.execution_row(x, "Funding", -x.amount) for x in fundings]
+        if "orderId" in params:
+            trades = self.engine.shown_trades(self.find(None, params["orderId"]))
+            rows = [*map(self.trade_row, self.within(trades, params))]
+        elif "execType" not in params:
+            trades = self.engine.account_trades(self.named(params)[0].symbol)
+            rows += map(self.trade_row, self.within(trades, params))
         return page(rows, params)
+
+    @route("GET", "account/transaction-log", "transfers")
+    def transaction_log(self, params):
+        rows = [
+            {"id": f"t-{x.id}", "type": params["type"], "currency": x.currency}
+            | {"change": text(x.amount), "transactionTime": str(x.time_ms)}
+            for x in self.within(self.engine.transfers, params)
+            if (x.amount > 0) == (params["type"] == "TRANSFER_IN")
+        ]
+        return page(rows, params)
+
+    def trade_row(self, trade):
+        order, is_spot = self.placed(trade), self.market_of(trade).kind == "spot"
+        kind = {"liquidation": "BustTrade", "adl": "AdlTrade"}.get(order.origin, "Trade")
+        row = self.execution_row(trade, kind, trade.fee) | {"side": side(trade.quantity)}
+        row |= {"execQty": text(abs(trade.quantity)), "execPrice": text(trade.price)}
+        row |= {"orderId": str(order.id), "orderLinkId": order.client_id or ""}
+        return row | {"feeCurrency": trade.fee_currency if is_spot else ""}
 
     def named(self, params):
         return self.chosen(KINDS[params["category"]], params.get("symbol"))
@@ -213,7 +241,7 @@ class Bybit(Front):
         return row | {"execId": f"e-{item.id}", "execTime": str(item.time_ms)}
 
     def order_row(self, order):
-        outcome = order.outcome
+        order, outcome = order.parent or order, order.outcome
         status = {"filled": "Filled", "open": "PartiallyFilled" if outcome.trades else "New"}
         if order.stop_price and not outcome.trades:
             waiting = "Triggered" if order.spawned else "Untriggered"
@@ -241,7 +269,11 @@ class Bybit(Front):
         row |= {"priceFilter": {"tickSize": text(market.tick), **prices}}
         sizes = {"minOrderQty": text(market.min_quantity), "maxOrderQty": text(market.max_quantity)}
         step, least = text(market.lot_step), text(market.min_notional)
+        if market.price_band:
+            row["riskParameters"] = {"priceLimitRatioX": text(market.price_band)}
         if market.kind == "spot":
+            sizes["maxMarketOrderQty"] = text(market.max_stop_quantity)
+            sizes["maxOrderAmt"] = text(market.max_notional)
             return row | {"lotSizeFilter": sizes | {"basePrecision": step, "minOrderAmt": least}}
         row |= {"contractType": "LinearPerpetual", "settleCoin": market.quote}
         sizes["maxMktOrderQty"] = text(market.max_stop_quantity)

@@ -21,8 +21,8 @@ from tests.venues.markets import STEPS_PER_BAR, ZERO, Tape
 
 
 class RejectedError(Exception):
-    """`reason`: symbol, closed, duplicate, lot, size, tick, notional, reduce_only, funds,
-    would_trigger or unknown_order."""
+    """`reason`: symbol, closed, duplicate, lot, size, tick, notional, value, band,
+    reduce_only, funds, would_trigger or unknown_order."""
 
     def __init__(self, reason):
         super().__init__(reason)
@@ -49,6 +49,14 @@ class Funding(NamedTuple):
     amount: Decimal  # positive when received
 
 
+class Transfer(NamedTuple):
+    id: int
+    time_ms: int
+    currency: str
+    amount: Decimal  # positive when paid in
+    via: str  # "chain", "wallet" (another of the same account) or "sub-account"
+
+
 @dataclass(eq=False)
 class Order:
     id: int
@@ -60,11 +68,14 @@ class Order:
     stop_price: Decimal | None = None
     time_in_force: str = "IOC"  # or "GTC"
     reduce_only: bool = False
-    origin: str = "client"  # or "stop", "manual", "liquidation"
+    locks_coins: bool = False  # a spot stop that holds its coins while it rests
+    needs_margin: bool = False  # a stop that is cancelled if no margin is free when it fires
+    origin: str = "client"  # or "stop", "manual", "liquidation", "adl"
     status: str = "open"  # then "filled", "cancelled", "expired" or, for a stop, "triggered"
     matches_from_ms: int = 0
     trades: list = field(default_factory=list)
     spawned: "Order | None" = None  # the market order that a triggered stop became
+    parent: "Order | None" = None  # the stop that spawned this one
 
     @property
     def filled(self):
@@ -90,7 +101,7 @@ class Engine:
         self.now_ms = clock_ms()
         self.markets, self.marks, self.tapes, self.orders = {}, {}, {}, {}
         self.ledger = Ledger(self.markets, self.marks)
-        self.trades, self.fundings = [], []
+        self.trades, self.fundings, self.transfers = [], [], []
         self.fill_delay_ms = 0  # a new order stays open for this long before it meets the book
         self.report_delay_ms = 0  # a trade stays out of `shown_trades` for this long
         self.on_trade = []  # called with each order and trade, once booked
@@ -140,6 +151,15 @@ class Engine:
         market, mark = self.markets[symbol], self.marks[symbol]
         return mark, *(mark + side * market.spread_ticks * market.tick for side in (-1, 1))
 
+    def within_band(self, symbol, quantity, price):
+        """Return the price nearest to `price` that an order of that sign may have."""
+        market = self.markets[symbol]
+        if market.price_band is None or price is None:
+            return price
+        index = self.marks[symbol] * (1 + market.index_premium)
+        edge = market.to_tick(index * (1 + market.price_band.copy_sign(quantity)))
+        return min(price, edge) if quantity > 0 else max(price, edge)
+
     def candles(self, symbol, interval_ms, first_ms, last_ms):
         """Return the candles that open from `first_ms` to `last_ms`, the forming one too."""
         now_ms, tape = self.advance(), self.tapes[symbol]
@@ -176,6 +196,10 @@ class Engine:
         now_ms = self.advance()
         return [trade for trade in order.outcome.trades if trade.shown_ms <= now_ms]
 
+    def account_trades(self, symbol):
+        now_ms = self.advance()
+        return [x for x in self.trades if x.symbol == symbol and x.shown_ms <= now_ms]
+
     # The account, and what happens to it from outside
 
     def position(self, symbol):
@@ -186,10 +210,13 @@ class Engine:
         self.advance()
         return self.ledger.equity(currency)
 
-    def deposit(self, currency, amount):
-        """Pay in or, with a negative amount, take out."""
+    def deposit(self, currency, amount, *, listed=True, via="chain"):
+        """Pay in or, with a negative amount, take out. The venue lists it among its transfers."""
         self.advance()
         self.ledger.balances[currency] += Decimal(amount)
+        if listed:
+            number = len(self.transfers) + 1
+            self.transfers.append(Transfer(number, self.now_ms, currency, Decimal(amount), via))
 
     def trade_manually(self, symbol, quantity):
         self.advance()
@@ -198,6 +225,11 @@ class Engine:
     def liquidate(self, symbol):
         self.advance()
         self._liquidate(symbol)
+
+    def deleverage(self, symbol, quantity):
+        """Close part of the position against someone else's liquidation."""
+        self.advance()
+        return self._force(symbol, Decimal(quantity), "adl")
 
     def settle_funding(self, symbol, rate):
         self.advance()
@@ -210,7 +242,8 @@ class Engine:
         value = size * market.multiplier * (order.limit_price or self.marks[order.symbol])
         prices = [price for price in (order.limit_price, order.stop_price) if price is not None]
         twin = self._by_client_id.get(order.client_id)
-        most = market.max_quantity if order.stop_price is None else market.max_stop_quantity
+        limit = order.limit_price
+        most = market.max_quantity if limit and not order.stop_price else market.max_stop_quantity
         _reject_if(
             closed=not market.is_open,
             duplicate=twin and twin.status == "open",
@@ -218,11 +251,14 @@ class Engine:
             size=not size or not market.min_quantity <= size <= min(most, market.max_quantity),
             tick=not all(map(market.takes_price, prices)),
             notional=value < market.min_notional and not order.reduce_only,
+            value=value > market.max_notional,
+            band=limit != self.within_band(order.symbol, order.quantity, limit),
         )
 
     def _check_account(self, order):
         if order.stop_price is not None:
-            _reject_if(would_trigger=self._is_triggered(order))
+            lacks_coins = order.locks_coins and -order.quantity > self._free_coins(order)
+            _reject_if(would_trigger=self._is_triggered(order), funds=lacks_coins)
         elif order.reduce_only:
             _reject_if(reduce_only=not self._room(order))
         else:
@@ -233,6 +269,7 @@ class Engine:
     def _accept(self, order):
         self.orders[order.id] = order
         self._working[order.symbol].append(order)
+        self._lock(order, -order.quantity)
         if order.client_id:
             self._by_client_id[order.client_id] = order
         order.matches_from_ms = self.now_ms + self.fill_delay_ms
@@ -248,10 +285,22 @@ class Engine:
             if self.now_ms >= order.matches_from_ms:
                 self._match(order)
         elif self._is_triggered(order):
+            if order.needs_margin and self.ledger.free(self.markets[order.symbol].quote) < 0:
+                self._end(order, "cancelled")
+                return
             self._end(order, "triggered")
             child = Order(next(self._ids), None, order.symbol, self.now_ms, order.quantity)
             child.reduce_only, child.origin, order.spawned = order.reduce_only, "stop", child
+            child.parent, child.limit_price = order, order.limit_price
+            child.time_in_force = order.time_in_force
             self._accept(child)
+
+    def _lock(self, order, size):
+        if order.locks_coins:
+            self.ledger.locked[self.markets[order.symbol].base] += size
+
+    def _free_coins(self, order):
+        return self.ledger.free(self.markets[order.symbol].base)
 
     def _is_triggered(self, order):
         return (self.marks[order.symbol] - order.stop_price) * order.quantity >= 0
@@ -261,7 +310,8 @@ class Engine:
         left, held = abs(order.quantity - order.filled), self.ledger.position(order.symbol)
         if order.reduce_only:
             return min(left, abs(held)) if held * order.quantity < 0 else ZERO
-        return left
+        is_spot_sale = self.markets[order.symbol].kind == "spot" and order.quantity < 0
+        return ZERO if is_spot_sale and left > self._free_coins(order) else left
 
     def _match(self, order):
         side = 1 if order.quantity > 0 else -1
@@ -299,6 +349,7 @@ class Engine:
 
     def _end(self, order, status):
         order.status = status
+        self._lock(order, order.quantity)
         self._working[order.symbol].remove(order)
 
     def _force(self, symbol, quantity, origin):

@@ -12,12 +12,15 @@ KINDS = ("timeout", "reset", "500", "503", "524", "html", "cut", "empty", "429",
 
 @dataclass
 class Fault:
-    kind: str  # one of KINDS, "late" (handled after `delay_s`), or "code" (an error reply)
+    # One of KINDS, "late" (handled after `delay_s`), "code" (an error reply), "403",
+    # "stale" (the last reply to the same query) or "edit" (the true reply, passed through `edit`).
+    kind: str
     role: str | None = None  # of the routes it strikes, such as "order"; None strikes all
     times: float = 1
     acted: bool = False  # the venue acts on the request, and only the reply goes wrong
     delay_s: float = 0
     code: int | None = None
+    edit: object = None
     location: str = "/moved"
 
     async def reply(self, request):

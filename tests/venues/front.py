@@ -8,6 +8,7 @@ import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from decimal import Decimal
+from itertools import takewhile
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urljoin
 
@@ -82,10 +83,12 @@ class Front:
         self.over_limit = 0
         self.hidden_bars = set()  # by open time
         self.price_age_ms = 0
+        self.show_delay_ms = 0  # an order that was taken, and the position, show only this late
         self.stream_is_silent = False
         self.sockets = {}  # each one's subscriptions, and the open time that each last carried
         self.sockets_opened = 0
         self.pushed_s = {}  # by market: when its latest closed bar was pushed
+        self._replies = {}
         self._spent = defaultdict(deque)
 
     def application(self):
@@ -106,6 +109,25 @@ class Front:
     def markets(self, kind):
         return [market for market in self.engine.markets.values() if market.kind == kind]
 
+    def listed(self, markets):
+        return [market for market in markets if market.is_listed]
+
+    def shows(self, item):
+        return not self.show_delay_ms or self.engine.now_ms - item.time_ms >= self.show_delay_ms
+
+    def shown_position(self, market):
+        trades = takewhile(lambda trade: not self.shows(trade), reversed(self.engine.trades))
+        unshown = sum(trade.quantity for trade in trades if trade.symbol == market.symbol)
+        return self.engine.position(market.symbol) - unshown
+
+    def placed(self, trade):
+        """Return the order that the trade came from or, if a stop spawned it, that stop."""
+        order = self.engine.orders[trade.order_id]
+        return order.parent or order
+
+    def transfers(self, first_ms, last_ms):
+        return [x for x in self.engine.transfers if int(first_ms) <= x.time_ms <= int(last_ms)]
+
     def market(self, kind, name):
         for market in self.markets(kind):
             if self.name(market) == name:
@@ -124,7 +146,7 @@ class Front:
     def find(self, client_id=None, order_id=None, *, stop=None):
         """Find an order. With `stop`, look only among the stops, or only among the others."""
         order = self.engine.orders.get(int(order_id)) if order_id else self.engine.find(client_id)
-        if order is None or stop not in (None, order.stop_price is not None):
+        if not (order and self.shows(order)) or stop not in (None, order.stop_price is not None):
             raise RejectedError("unknown_order")
         is_void = order.stop_price is None and order.status != "open" and not order.trades
         if is_void and self.engine.now_ms - order.time_ms > self.keeps_unfilled_ms:
@@ -133,7 +155,7 @@ class Front:
 
     def working(self, markets, *, stop=None):
         orders = [x for market in markets for x in self.engine.open_orders(market.symbol)]
-        return [x for x in orders if stop in (None, x.stop_price is not None)]
+        return [x for x in orders if self.shows(x) and stop in (None, x.stop_price is not None)]
 
     def candles(self, market, interval_ms, first_ms, last_ms):
         first_ms = max(first_ms, self.engine.tapes[market.symbol].start_ms - interval_ms + 1)
@@ -158,8 +180,8 @@ class Front:
         if signature != expected:
             raise RejectedError("signature")
 
-    def check_window(self, stamp_ms, window_ms, ahead_ms=1000):
-        if not -ahead_ms <= self.engine.now_ms - int(stamp_ms) <= int(window_ms):
+    def check_window(self, timestamp_ms, window_ms, ahead_ms=1000):
+        if not -ahead_ms <= self.engine.now_ms - int(timestamp_ms) <= int(window_ms):
             raise RejectedError("timestamp")
 
     async def drop_sockets(self):
@@ -176,13 +198,27 @@ class Front:
             if fault and fault.kind == "late":
                 await asyncio.sleep(fault.delay_s)
                 fault = None
-            if fault is None or fault.acted:
-                response = self._act(call, handler)
+            if fault is None or fault.acted or fault.kind in ("stale", "edit"):
+                response = self._replayable(call, self._act(call, handler), fault)
+            if fault and fault.kind in ("stale", "edit"):
+                return response
             if fault and fault.kind == "code":
                 return self.failure(fault.code, "injected", call)
             return await fault.reply(request) if fault else response
 
         return serve
+
+    def _replayable(self, call, response, fault):
+        """Keep the latest answer to each query, or tamper with it as the fault says."""
+        if fault and fault.kind == "edit":
+            return web.json_response(fault.edit(json.loads(response.body)), status=response.status)
+        if call.route.method == "GET" and response.status == 200:
+            terms = (x for x in call.params.items() if x[0] not in ("timestamp", "signature"))
+            key = call.route, frozenset(terms)
+            if fault and fault.kind == "stale" and key in self._replies:
+                return web.json_response(body=self._replies[key])
+            self._replies[key] = response.body
+        return response
 
     def _take_fault(self, role):
         for fault in self.faults:

@@ -25,6 +25,11 @@ class Market:
     max_quantity: Decimal = Decimal(1_000_000)
     max_stop_quantity: Decimal = Decimal(1_000_000)  # that of an order at market
     min_notional: Decimal = ZERO
+    max_notional: Decimal = Decimal(10**12)
+    # No limit may lie further than this fraction past the index, which is `index_premium` above
+    # the mark. In a sell-off the index lags, and the bid lies near the band's edge.
+    price_band: Decimal | None = None
+    index_premium: Decimal = ZERO
     fee_rate: Decimal = Decimal("0.0005")
     fee_per_contract: Decimal = ZERO
     # "quote"; "received", which on spot is the base coin for a purchase; or a third currency.
@@ -42,6 +47,7 @@ class Market:
     funding_every_ms: int | None = None
     expiry_ms: int | None = None
     is_open: bool = True
+    is_listed: bool = True
 
     def takes_price(self, price):
         return price > 0 and self.min_price <= price <= self.max_price and not price % self.tick
@@ -61,7 +67,7 @@ class Candle(NamedTuple):
 
 @dataclass
 class Tape:
-    """Rows of open, high, low, close and volume, stamped from `start_ms`. The last price stays.
+    """Rows of open, high, low, close and volume, dated from `start_ms`. The last price stays.
 
     Each bar's price takes four equal steps: the open, one extreme, the other, and the close.
     """

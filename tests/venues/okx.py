@@ -16,7 +16,7 @@ CODES = {
     "key": 50111, "signature": 50113, "timestamp": 50102, "passphrase": 50105, "params": 51000,
     "symbol": 51001, "closed": 51001, "lot": 51121, "size": 51020, "notional": 51020, "tick": 51000,
     "funds": 51008, "duplicate": 51016, "reduce_only": 51169, "would_trigger": 51280,
-    "unknown_order": 51603,
+    "unknown_order": 51603, "band": 51006, "value": 51185,
 }  # fmt: skip
 # Requests in two seconds, where it is not 20.
 LIMITS = {
@@ -36,13 +36,13 @@ class Okx(Front):
 
     def authenticate(self, call):
         names = ("KEY", "SIGN", "TIMESTAMP", "PASSPHRASE")
-        key, signature, stamp, passphrase = (call.headers.get(f"OK-ACCESS-{x}", "") for x in names)
+        key, signature, when, passphrase = (call.headers.get(f"OK-ACCESS-{x}", "") for x in names)
         target = call.route.path + (f"?{call.query}" if call.query else "")
-        expected = base64.b64encode(digest(stamp + call.route.method + target + call.body))
+        expected = base64.b64encode(digest(when + call.route.method + target + call.body))
         self.check_key(key, signature, expected.decode())
         if passphrase != PASSWORD:
             raise RejectedError("passphrase")
-        self.check_window(round(datetime.fromisoformat(stamp).timestamp() * 1000), 30_000, 30_000)
+        self.check_window(round(datetime.fromisoformat(when).timestamp() * 1000), 30_000, 30_000)
 
     def charges(self, call):
         return [(call.route, LIMITS.get(call.route.path.split("/")[-1], 20), 2, 1)]
@@ -77,7 +77,7 @@ class Okx(Front):
 
     @route("GET", "public/instruments", "markets", signed=False)
     def instruments(self, params):
-        return [self.market_row(market) for market in self.named(params)]
+        return [self.market_row(market) for market in self.listed(self.named(params))]
 
     @route("GET", "market/candles", "candles", signed=False)
     @route("GET", "market/history-candles", "candles", signed=False)
@@ -120,6 +120,7 @@ class Okx(Front):
         ledger = self.engine.ledger
         details = [
             {"ccy": x, "eq": text(ledger.margin_balance(x)), "availBal": text(ledger.free(x))}
+            | {"cashBal": text(ledger.balances[x])}
             for x in list(ledger.balances)
         ]
         return [{"details": details}]
@@ -131,12 +132,18 @@ class Okx(Front):
             "mgnMode": "cross",
             "posSide": "long" if self.hedged else "net",
         }
-        held = ((x, self.engine.position(x.symbol)) for x in self.markets("perpetual"))
+        held = ((x, self.shown_position(x)) for x in self.markets("perpetual"))
         return [common | {"instId": self.name(x), "pos": text(size)} for x, size in held if size]
 
     @route("GET", "account/bills", "payments")
     @route("GET", "account/bills-archive", "payments")
     def bills(self, params):
+        if params["type"] == "1":
+            return [
+                {"billId": str(x.id), "ts": str(x.time_ms), "type": "1", "instId": ""}
+                | {"ccy": x.currency, "balChg": text(x.amount)}
+                for x in page(self.transfers(params["begin"], self.engine.now_ms), params)
+            ]
         found = [x for x in self.engine.fundings if x.time_ms > int(params["begin"])]
         return [
             self.item_row(x) | {"type": "8", "balChg": text(x.amount)} for x in page(found, params)
@@ -145,9 +152,15 @@ class Okx(Front):
     @route("POST", "trade/batch-orders", "order")
     def place(self, params):
         (request,) = params
-        terms = {"limit_price": optional(request.get("px"))}
+        market, limit = self.only(request), optional(request.get("px"))
+        if request.get("pxAmendType") == "1":
+            limit = self.engine.within_band(market.symbol, signed_size(request["side"], 1), limit)
+        is_spot_purchase = market.kind == "spot" and request["side"] == "buy"
+        if is_spot_purchase and limit is None and request.get("tgtCcy") != "base_ccy":
+            raise RejectedError("params")  # its size would count money
+        terms = {"limit_price": limit}
         terms["time_in_force"] = "GTC" if request["ordType"] == "limit" else "IOC"
-        held = self.engine.position(self.only(request).symbol)
+        held = self.engine.position(market.symbol)
         if request.get("reduceOnly") and Decimal(request["sz"]) > abs(held):
             raise RejectedError("reduce_only")  # OKX does not cut it to the position
         order = self.accept(request, request["clOrdId"], **terms)
@@ -156,10 +169,11 @@ class Okx(Front):
     @route("POST", "trade/order-algo", "order")
     def place_stop(self, params):
         kind = params["ordType"], params["slOrdPx"], params["slTriggerPxType"]
-        if kind != ("conditional", "-1", "mark"):
+        is_spot = self.only(params).kind == "spot"
+        if kind != ("conditional", "-1", "last" if is_spot else "mark"):
             raise RejectedError("params")
-        price = Decimal(params["slTriggerPx"])
-        stop = self.accept(params, params.get("algoClOrdId", "unnamed"), stop_price=price)
+        terms = {"stop_price": Decimal(params["slTriggerPx"]), "locks_coins": is_spot}
+        stop = self.accept(params, params.get("algoClOrdId", "unnamed"), **terms)
         return [{"algoId": str(stop.id), "algoClOrdId": stop.client_id, "sCode": "0", "sMsg": ""}]
 
     @route("GET", "trade/order", "lookup")
@@ -191,13 +205,24 @@ class Okx(Front):
     @route("GET", "trade/fills", "trades")
     @route("GET", "trade/fills-history", "trades")
     def fills(self, params):
-        return [
+        if "ordId" in params:
+            found = self.engine.shown_trades(self.find(None, params["ordId"]))
+        else:
+            found = self.engine.account_trades(self.only(params).symbol)
+        found = [x for x in found if x.time_ms > int(params.get("begin", 0))]
+        return [*map(self.fill_row, page(found, params))]
+
+    def fill_row(self, trade):
+        order = self.engine.orders[trade.order_id]
+        forced = {"liquidation": "107", "adl": "128"}.get(order.origin)
+        fee = {"fee": text(-trade.fee), "feeCcy": trade.fee_currency}
+        return (
             self.item_row(trade)
-            | {"tradeId": str(trade.id), "ordId": str(trade.order_id), "side": side(trade)}
+            | {"tradeId": "0" if forced else str(trade.id), "subType": forced or "1"}
+            | {"ordId": str(order.id), "clOrdId": order.client_id or "", "side": side(trade)}
             | {"fillSz": text(abs(trade.quantity)), "fillPx": text(trade.price)}
-            | {"fee": text(-trade.fee), "feeCcy": trade.fee_currency}
-            for trade in page(self.engine.shown_trades(self.find(None, params["ordId"])), params)
-        ]
+            | (fee if trade.fee else dict.fromkeys(fee, ""))
+        )
 
     def accept(self, request, client_id, **terms):
         market = self.only(request)
@@ -218,9 +243,9 @@ class Okx(Front):
         )
 
     def price_rows(self, params, **columns):
-        stamp = str(self.engine.now_ms - self.price_age_ms)
+        timestamp = str(self.engine.now_ms - self.price_age_ms)
         return [
-            {"instId": self.name(market), "ts": stamp}
+            {"instId": self.name(market), "ts": timestamp}
             | {name: text(self.engine.quote(market.symbol)[at]) for name, at in columns.items()}
             for market in self.named(params)
         ]
@@ -239,6 +264,7 @@ class Okx(Front):
         return self.terms_row(order) | {
             "ordId": str(order.id),
             "clOrdId": order.client_id or "",
+            "algoClOrdId": (order.parent and order.parent.client_id) or "",
             "px": text(order.limit_price) if order.limit_price else "",
             "state": states.get(order.status, "canceled"),
             "accFillSz": text(abs(order.filled)),
@@ -261,6 +287,7 @@ class Okx(Front):
         row = {"instId": self.name(market), "state": "live" if market.is_open else "suspend"}
         row |= {"tickSz": text(market.tick), "lotSz": text(market.lot_step)}
         row |= {"minSz": text(market.min_quantity), "maxLmtSz": text(market.max_quantity)}
+        row["maxLmtAmt"] = text(market.max_notional)
         if market.kind == "spot":
             return row | {"instType": "SPOT", "baseCcy": market.base, "quoteCcy": market.quote}
         row |= {"instType": "SWAP", "uly": f"{market.base}-{market.quote}"}

@@ -58,6 +58,7 @@ def crypto_market(exchange, kind, base="BTC", quote="USDT", **terms):
     symbol = f"{base}/{quote}" + (f":{quote}" if kind == "perpetual" else "")
     market = Market(symbol, kind, base, quote, min_quantity=Decimal("0.001"))
     market.min_notional = Decimal(0 if exchange == "okx" else 5)
+    market.price_band = Decimal("0.8" if exchange == "binance" else "0.1")
     if kind == "spot":
         market.fee_currency = "received"
         market.fee_rate = Decimal("0.0015" if exchange == "okx" else "0.001")
@@ -116,7 +117,7 @@ class FakeVenue:
             self.engine.add(market)
             if not still:
                 self.engine.replay(market.symbol, rows or sp500_rows(), self.start_ms, interval_ms)
-        self.engine.deposit(self.market.quote, cash)
+        self.engine.deposit(self.market.quote, cash, listed=False)
 
     def now_ms(self):
         """The venue's time. `skew_ms` is how far the local clock runs ahead of it."""

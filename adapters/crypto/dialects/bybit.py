@@ -5,37 +5,50 @@ from typing import Any
 
 from adapters.crypto.clock import VenueClock
 from adapters.crypto.config import CcxtConfig
-from adapters.crypto.dialects.public import Json, Market, Prices, number, positive, rows
+from adapters.crypto.dialects.public import Json, Market, Prices, number, positive, require, rows
 from adapters.crypto.dialects.trading import (
     Balance,
     Execution,
     Trade,
     TradingDialect,
+    codes,
     each_page,
+    plain,
     signed,
+    weeks,
 )
 from adapters.crypto.limiter import Charges, Limit
-from adapters.market import ZERO, Order, Payment
-from adapters.times.hours import WEEK_MS
+from adapters.market import ZERO, Order, Payment, Transfer
+from adapters.times.hours import DAY_MS
 
 _ENDED = {"Filled", "Cancelled", "PartiallyFilledCanceled", "Rejected", "Deactivated"}
 _CLASSIC_ACCOUNT = 1
+_CHOSEN_TRADES = {"Trade", "BlockTrade", "MovePosition"}
+_FORCED_TRADES = {"BustTrade", "AdlTrade", "Delivery"}
 
 
 class Bybit(TradingDialect):
-    refusals = (
-        "10001", "10002", "10003", "10004", "10005", "10010", "110003", "110004", "110007",
-        "110012", "110017", "110092", "110093", "110094", "170124", "170131", "170134", "170136",
-        "170137", "170140", "170193", "170194",
-    )  # fmt: skip
-    no_such_order = frozenset({"110001", "110008", "110010", "170213"})
+    refusals = codes(
+        "-2015 10001 10002 10003 10004 10005 10006 10007 10008 10009 10010 10024 10027 10028 10029 "
+        "30208 30209 33004 110003 110004 110006 110007 110009 110011 110012 110017 110020 110021 "
+        "110022 110023 110032 110039 110040 110042 110044 110045 110051 110052 110053 110063 "
+        "110066 110074 110080 110085 110086 110089 110090 110092 110093 110094 110095 110098 "
+        "110103 110118 110120 110121 170005 170031 170033 170105 170115 170116 170117 170121 "
+        "170124 170130 170131 170132 170133 170134 170135 170136 170137 170140 170148 170151 "
+        "170157 170159 170192 170193 170194 170195 170196 170197 170198 170199 170200 170201 "
+        "170202 170203 170204 170206 170210 170217 170219 170221 170222 170224 170226 170227 "
+        "170228 170229 170241 170341 170346 170371 170372 170381 170382 170810"
+    )
+    no_such_order = codes("110001 110008 110010 170139 170142 170143 170190 170213")
+    ban_codes = codes("10009")
+    market_kinds = ("spot", "swap")
+    trades_kept_ms = 729 * DAY_MS
+    spot_stops_lock_coins = False  # ours are conditional orders, not its TP/SL orders
     _is_isolated = False
 
     def __init__(self, exchange: Any, clock: VenueClock, config: CcxtConfig) -> None:
         super().__init__(exchange, clock, config)
         exchange.options["fetchMarkets"]["types"] = ["spot", "linear"]
-        # `check_account` makes sure of this, so the first order need not stop to ask.
-        exchange.options |= {"enableUnifiedAccount": True, "enableUnifiedMargin": False}
 
     def use_demo(self) -> None:
         self.exchange.enable_demo_trading(True)
@@ -44,7 +57,8 @@ class Bybit(TradingDialect):
         by_address = (Limit("address", 600, 5), 1)
         if path.startswith("v5/market/"):
             return [by_address]
-        return [by_address, (Limit(path, 10 if method == "POST" else 50, 1), 1)]
+        each_second = 10 if method == "POST" else 25 if path.endswith("transaction-log") else 50
+        return [by_address, (Limit(path, each_second, 1), 1)]
 
     def complaint(self, body: Json) -> tuple[str | None, str]:
         return str(body.get("retCode") or "") or None, str(body.get("retMsg"))
@@ -52,8 +66,17 @@ class Bybit(TradingDialect):
     def page_size(self, market: Market) -> int:
         return 1000
 
-    def stop_caps(self, market: Market) -> list[Json]:
-        return [market["info"]["lotSizeFilter"].get("maxMktOrderQty")]
+    def check_specification(self, market: Market) -> None:
+        super().check_specification(market)
+        info = market["info"]
+        require(info["status"], info["priceFilter"]["tickSize"], market["limits"]["cost"]["min"])
+
+    def market_order_caps(self, market: Market) -> list[Json]:
+        names = "maxMktOrderQty", "maxMarketOrderQty", "maxLimitOrderQty"
+        return [market["info"]["lotSizeFilter"].get(name) for name in names]
+
+    def price_band(self, market: Market, side: int) -> Decimal | None:
+        return positive(market["info"].get("riskParameters", {}).get("priceLimitRatioX"))
 
     async def prices(self, markets: list[Market]) -> dict[str, Prices]:
         query = _about(markets[0]) if len(markets) == 1 else {"category": _category(markets[0])}
@@ -86,8 +109,21 @@ class Bybit(TradingDialect):
         self.check_leverage(market, leverage := number(positions[0]["leverage"]))
         return leverage if self._is_isolated else None
 
-    def order_params(self, market: Market, order: Order) -> dict[str, Json]:
-        return {"triggerBy": "MarkPrice"} if order.stop_price else {}
+    async def place(self, market: Market, order: Order) -> None:
+        side, size = "Buy" if order.quantity > 0 else "Sell", plain(abs(order.quantity))
+        terms = _naming(market, order) | {"side": side, "qty": size, "orderType": "Market"}
+        if order.limit_price is not None:
+            terms |= {"orderType": "Limit", "price": plain(order.limit_price), "timeInForce": "IOC"}
+        elif market["spot"]:
+            terms["marketUnit"] = "baseCoin"
+        if market["swap"] and (order.reduce_only or order.stop_price is not None):
+            terms["reduceOnly"] = True
+        if order.stop_price is not None:
+            terms["triggerPrice"] = plain(order.stop_price)
+            if market["swap"]:  # without closeOnTrigger it is cancelled for want of margin
+                terms |= {"triggerBy": "MarkPrice", "closeOnTrigger": True}
+                terms["triggerDirection"] = 1 if order.quantity > 0 else 2
+        require((await self.exchange.privatePostV5OrderCreate(terms))["result"]["orderId"])
 
     async def find(self, market: Market, order: Order) -> list[Execution]:
         """A stop keeps its id when it fires. Ended orders drift from one list to the other."""
@@ -103,8 +139,17 @@ class Bybit(TradingDialect):
         found = await self._list(self.exchange.privateGetV5ExecutionList, query, 100)
         return [_trade(row, market) for row in found]
 
+    async def account_trades(self, market: Market, since_ms: int, until_ms: int) -> list[Trade]:
+        get = self.exchange.privateGetV5ExecutionList
+        return [
+            _trade(row, market)
+            for week in weeks(since_ms, until_ms)
+            for row in await self._list(get, _about(market) | week, 100)
+            if row["execType"] in _CHOSEN_TRADES or _is_forced(row)
+        ]
+
     async def cancel(self, market: Market, order: Order) -> None:
-        await self.exchange.privatePostV5OrderCancel(_about(market) | {"orderLinkId": order.id})
+        await self.exchange.privatePostV5OrderCancel(_naming(market, order))
 
     async def open_orders(self, markets: list[Market]) -> list[Order]:
         queries = [_about(markets[0])]
@@ -119,7 +164,7 @@ class Bybit(TradingDialect):
         reply = await self.exchange.privateGetV5AccountWalletBalance({"accountType": "UNIFIED"})
         # ccxt's total is the wallet balance, which leaves out unrealised profit.
         return {
-            row["coin"]: Balance(number(row["equity"]), _free(row))
+            row["coin"]: Balance(number(row["equity"]), _free(row), number(row["walletBalance"]))
             for row in rows(reply["result"]["list"][0]["coin"])
         }
 
@@ -135,14 +180,23 @@ class Bybit(TradingDialect):
 
     async def payments(self, since_ms: int, until_ms: int) -> list[tuple[str, Payment]]:
         found = []
-        for start_ms in range(since_ms, until_ms, WEEK_MS):
-            week = {"startTime": start_ms, "endTime": min(start_ms + WEEK_MS, until_ms)}
+        for week in weeks(since_ms, until_ms):
             query = {"category": "linear", "execType": "Funding", **week}
             found += await self._list(self.exchange.privateGetV5ExecutionList, query, 100)
         # Bybit books funding as a fee, so what was paid is positive. ccxt passes that sign on.
         return [
             (row["symbol"], Payment(row["execId"], int(row["execTime"]), -number(row["execFee"])))
             for row in found
+        ]
+
+    async def transfers(self, since_ms: int, until_ms: int) -> list[Transfer]:
+        """Deposits and withdrawals pass through the funding wallet, so they are among these."""
+        get = self.exchange.privateGetV5AccountTransactionLog
+        return [
+            Transfer(row["id"], int(row["transactionTime"]), row["currency"], number(row["change"]))
+            for week in weeks(since_ms, until_ms)
+            for kind in ("TRANSFER_IN", "TRANSFER_OUT")
+            for row in await self._list(get, week | {"accountType": "UNIFIED", "type": kind}, 50)
         ]
 
     async def _list(self, get: Any, query: dict[str, Json], limit: int) -> list[Json]:
@@ -164,8 +218,13 @@ def _about(market: Market) -> dict[str, Json]:
     return {"category": _category(market), "symbol": market["id"]}
 
 
+def _naming(market: Market, order: Order) -> dict[str, Json]:
+    kind = {"orderFilter": "StopOrder"} if market["spot"] and order.stop_price else {}
+    return _about(market) | kind | {"orderLinkId": order.id}
+
+
 def _free(row: Json) -> Decimal:
-    held = sum(number(row.get(name) or 0) for name in ("locked", "totalOrderIM", "totalPositionIM"))
+    held = sum(number(row[name] or 0) for name in ("locked", "totalOrderIM", "totalPositionIM"))
     return min(number(row["walletBalance"]), number(row["equity"])) - held
 
 
@@ -174,12 +233,19 @@ def _execution(row: Json) -> Execution:
     return Execution(row["orderId"], done, filled, int(row["updatedTime"]))
 
 
+def _is_forced(row: Json) -> bool:
+    """A settlement closes a delisted position, but a session's settlement closes nothing."""
+    is_closed_out = row["execType"] == "Settle" and positive(row["closedSize"])
+    return bool(is_closed_out) or row["execType"] in _FORCED_TRADES
+
+
 def _trade(row: Json, market: Market) -> Trade:
-    size, price, fee = number(row["execQty"]), number(row["execPrice"]), number(row["execFee"])
+    fill = int(row["execTime"]), signed(row["side"], row["execQty"]), number(row["execPrice"])
     currency = row.get("feeCurrency") or market["settleId"]
     if currency is None:
         raise ValueError("a spot fee has no currency")
-    return Trade(row["execId"], int(row["execTime"]), size, price, fee, currency)
+    owner = row["orderId"], row["orderLinkId"], _is_forced(row)
+    return Trade(row["execId"], *fill, number(row["execFee"] or 0), currency, *owner)
 
 
 def _order(row: Json) -> Order:

@@ -1,6 +1,7 @@
 """Market data from any exchange, through ccxt's unified calls."""
 
 import asyncio
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ class Prices(NamedTuple):
     ask: Json
     mark: Json = None
     time_ms: Json = None
+    may_idle: bool = False  # the timestamp stands still while the market does
 
 
 def number(value: Json) -> Decimal:
@@ -41,8 +43,18 @@ def rows(value: Json) -> list[Json]:
     return value
 
 
+def require(*fields: Json) -> None:
+    if any(field is None for field in fields):
+        raise ValueError("a field is missing")
+
+
 class PublicDialect:
-    stamp_lag_ms = 0  # how far signed requests are backdated
+    timestamp_lag_ms = 0  # how far signed requests are backdated
+    market_kinds: Collection[str] = ()  # of "spot" and "swap", those that it is known to list
+    band_covers_stops = False
+    ban_codes: Collection[str] = ()  # that say, as HTTP 403 does, that our address is banned
+    key_codes: Collection[str] = ()  # that blame the key, though ccxt does not know it
+    key_advice = ""
 
     def __init__(self, exchange: Any, clock: VenueClock, config: CcxtConfig) -> None:
         self.exchange, self.clock, self.config = exchange, clock, config
@@ -68,9 +80,21 @@ class PublicDialect:
         )
         return min(((kind or {}).get("fetchOHLCV") or {}).get("limit") or 100, 1000)
 
-    def stop_caps(self, market: Market) -> list[Json]:
-        """Return the limits on a perpetual's stop. It trades at market, where they are lower."""
-        return [market["limits"].get("market", {}).get("max")]
+    def check_specification(self, market: Market) -> None:
+        """Fail on a row of the market list that has lost a field."""
+        require(market["symbol"])
+
+    def market_order_caps(self, market: Market) -> list[Json]:
+        """Return the limits on the size of a market order, and so of a stop."""
+        return [(market["limits"].get("market") or {}).get("max")]
+
+    def value_caps(self, market: Market) -> list[Json]:
+        """Return the limits on one order's value."""
+        return [market["limits"]["cost"]["max"]]
+
+    def price_band(self, market: Market, side: int) -> Decimal | None:
+        """Return the fraction by which a limit may lie above (to buy) or below the price."""
+        return None
 
     async def prices(self, markets: list[Market]) -> dict[str, Prices]:
         """Return prices by market id, for at least these markets, which are all of one type."""
@@ -83,6 +107,6 @@ class PublicDialect:
 
 
 def _ticker_prices(ticker: Json) -> Prices:
-    # Some tickers carry no book. Their stamp is the last trade's, which says nothing of staleness.
+    # Some tickers carry no book. Their timestamp is the last trade's, so it may be old.
     bid, ask = ticker["bid"] or ticker["last"], ticker["ask"] or ticker["last"]
     return Prices(bid, ask, ticker.get("markPrice"))

@@ -1,30 +1,36 @@
 """What an exchange must tell us before real orders go to it.
 
-Orders go out through ccxt's unified call. Everything else is read from the exchange's own replies,
-where amounts are exact and a missing field is an error rather than a zero.
+Requests and replies are in the exchange's own terms, not ccxt's unified ones. So amounts are exact,
+nothing is rounded unseen, and a missing field is an error rather than a zero.
 """
 
+import asyncio
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Collection, Iterator
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 from adapters.crypto.clock import VenueClock
 from adapters.crypto.config import CcxtConfig
-from adapters.crypto.dialects.public import Json, Market, PublicDialect, number
+from adapters.crypto.dialects.public import Json, Market, PublicDialect, number, require
 from adapters.crypto.transport import ReplyError
 from adapters.errors import InputError
-from adapters.market import Order, Payment
+from adapters.market import Order, Payment, Transfer
 from adapters.times.hours import DAY_MS, MINUTE_MS, WEEK_MS
 
+_OUR_ID = re.compile("tl[0-9a-f]{16}")
 _MOST_PAGES = 100
+_ASKED_TOGETHER = 10
 _SPAWNED_SHOWN_WITHIN_MS = MINUTE_MS
 
 
 class Balance(NamedTuple):
     total: Decimal  # with unrealised profit
     free: Decimal
+    cash: Decimal  # without it
 
 
 class Execution(NamedTuple):
@@ -39,10 +45,13 @@ class Execution(NamedTuple):
 class Trade(NamedTuple):
     id: str
     time_ms: int
-    size: Decimal
+    quantity: Decimal
     price: Decimal
     fee: Decimal
     fee_currency: str
+    order_id: str  # the exchange's
+    client_id: str = ""
+    is_liquidation: bool = False
 
 
 # A stop that has spawned nothing: still resting or about to, and ended without.
@@ -53,7 +62,11 @@ LAPSED = Execution("", True, Decimal(0), 0)
 class TradingDialect(PublicDialect, ABC):
     # Codes that prove an order was not taken. A duplicate id is not one: the first order exists.
     refusals: ClassVar[Collection[str]]
+    lacks_funds: ClassVar[Collection[str]] = ()  # those of them that a locked coin can cause
     no_such_order: ClassVar[Collection[str]]
+    trades_kept_ms: ClassVar[int]
+    spot_stops_lock_coins: ClassVar[bool] = True
+    cuts_reduce_only: ClassVar[bool] = True  # to the position, rather than refusing it
     # From this many markets on, one request for all open orders costs less than one for each.
     open_orders_together: ClassVar[int] = 2
     limits_lookups_by_second: ClassVar[bool] = True
@@ -61,6 +74,16 @@ class TradingDialect(PublicDialect, ABC):
     def __init__(self, exchange: Any, clock: VenueClock, config: CcxtConfig) -> None:
         super().__init__(exchange, clock, config)
         self._first_missed_ms = lru_cache(1024)(lambda _name: clock.now_ms())
+        self._client_ids = defaultdict[str, dict[str, str]](dict)
+
+    def check_specification(self, market: Market) -> None:
+        precision, amounts = market["precision"], market["limits"]["amount"]
+        require(market["symbol"], market["id"], market["type"], amounts["min"])
+        require(precision["price"] or None, precision["amount"] or None)
+        if not market["spot"]:
+            require(market["contractSize"], market["settleId"])
+        for side in (1, -1):
+            self.price_band(market, side)
 
     @abstractmethod
     async def check_account(self) -> str | None:
@@ -71,8 +94,8 @@ class TradingDialect(PublicDialect, ABC):
         """Refuse a market likewise. Return its leverage if its margin is isolated."""
 
     @abstractmethod
-    def order_params(self, market: Market, order: Order) -> dict[str, Json]:
-        """Return what ccxt's `create_order` needs beyond the terms that all exchanges share."""
+    async def place(self, market: Market, order: Order) -> None:
+        """Send the order as it is, in one request, and fail unless the reply names it."""
 
     @abstractmethod
     async def find(self, market: Market, order: Order) -> list[Execution]:
@@ -80,6 +103,14 @@ class TradingDialect(PublicDialect, ABC):
 
     @abstractmethod
     async def trades(self, market: Market, execution: Execution) -> list[Trade]: ...
+
+    @abstractmethod
+    async def account_trades(self, market: Market, since_ms: int, until_ms: int) -> list[Trade]:
+        """Return at least the market's trades in that span, whoever caused them."""
+
+    @abstractmethod
+    async def transfers(self, since_ms: int, until_ms: int) -> list[Transfer]:
+        """Return at least those in that span, into or out of the wallet that we trade from."""
 
     @abstractmethod
     async def cancel(self, market: Market, order: Order) -> None: ...
@@ -92,6 +123,13 @@ class TradingDialect(PublicDialect, ABC):
     async def balances(self) -> dict[str, Balance]:
         """Return balances by the exchange's name for each currency."""
 
+    async def attribute(self, market: Market, trades: list[Trade]) -> list[Trade]:
+        """Add whose order each trade filled, where the list of trades does not say."""
+        return trades
+
+    async def clear_stuck_stops(self, market: Market) -> None:
+        """Before a new stop, get rid of old ones that the exchange would not cancel singly."""
+
     async def positions(self, markets: list[Market]) -> dict[str, Decimal]:
         """Return the open positions in at least these perpetuals, by market id."""
         raise NotImplementedError
@@ -99,6 +137,21 @@ class TradingDialect(PublicDialect, ABC):
     async def payments(self, since_ms: int, until_ms: int) -> list[tuple[str, Payment]]:
         """Return the funding of every market, each payment with its market's id."""
         raise NotImplementedError
+
+    async def client_ids(
+        self, market: Market, order_ids: Iterable[str], ask: Callable[[str], Awaitable[str]]
+    ) -> dict[str, str]:
+        """Ask once for each order's client id. A failure loses none of the earlier answers."""
+        known = self._client_ids[market["id"]]
+
+        async def learn(order_id: str) -> None:
+            if client_id := await ask(order_id):
+                known[order_id] = client_id
+
+        missing = sorted(set(order_ids) - known.keys())
+        for start in range(0, len(missing), _ASKED_TOGETHER):
+            await asyncio.gather(*map(learn, missing[start : start + _ASKED_TOGETHER]))
+        return known
 
     async def unless_gone(self, request: Awaitable[Json]) -> Json:
         try:
@@ -128,8 +181,8 @@ class TradingDialect(PublicDialect, ABC):
                 "Raise it at the exchange, or lower `leverage`",
             )
 
-    def refuse(self, reason: str, mend: str) -> InputError:
-        return InputError(f"The {self.config.exchange} {reason}. {mend}.")
+    def refuse(self, reason: str, fix: str) -> InputError:
+        return InputError(f"The {self.config.exchange} {reason}. {fix}.")
 
     def refuse_hedge_mode(self) -> InputError:
         reason = "account is in hedge mode, where a long and a short are held side by side"
@@ -143,6 +196,25 @@ class TradingDialect(PublicDialect, ABC):
         if self.clock.now_ms() - time_ms < WEEK_MS - DAY_MS:
             return {}
         return {"startTime": time_ms + DAY_MS - WEEK_MS, "endTime": time_ms + DAY_MS}
+
+
+def is_ours(client_id: str) -> bool:
+    return bool(_OUR_ID.fullmatch(client_id))
+
+
+def codes(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def plain(value: Decimal) -> str:
+    """Write a number for a request. Trailing zeros can count as too much precision."""
+    return f"{value.normalize():f}"
+
+
+def weeks(since_ms: int, until_ms: int) -> Iterator[dict[str, Json]]:
+    """Binance and Bybit search at most a week at a time."""
+    for start_ms in range(since_ms, until_ms, WEEK_MS):
+        yield {"startTime": start_ms, "endTime": min(start_ms + WEEK_MS - 1, until_ms)}
 
 
 def signed(side: str, size: Json) -> Decimal:

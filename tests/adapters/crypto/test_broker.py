@@ -200,13 +200,13 @@ async def test_a_key_that_cannot_trade_is_refused():
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("BTC/USD:BTC", "not linear"), ("ETH/USDT:USDT", "delisted"), ("btc/usdt", "mean BTC/USDT")],
+    [("BTC/USD:BTC", "not linear"), ("ETH/USDT:USDT", "lists no"), ("btc/usdt", "mean BTC/USDT")],
 )
 async def test_a_market_that_cannot_be_traded_is_refused_with_the_reason(name, reason):
     markets = [
         crypto_market("okx", "spot"),
         crypto_market("okx", "perpetual", quote="USD"),
-        crypto_market("okx", "perpetual", "ETH", is_open=False),
+        crypto_market("okx", "perpetual", "ETH", is_listed=False),
     ]
     with FakeVenue("okx", markets=markets, still=True) as fake:
         async with connected(fake) as venue:

@@ -134,7 +134,7 @@ async def test_a_redirect_takes_no_order_and_no_key_to_another_host():
 
 @exchanges
 @pytest.mark.parametrize("wrong", ["api_key", "secret"])
-async def test_a_wrong_key_is_the_users_to_mend(exchange, wrong):
+async def test_a_wrong_key_is_the_users_to_fix(exchange, wrong):
     with FakeVenue(exchange, still=True) as fake:
         async with connected(fake, **{wrong: "mistyped"}) as venue:
             error = await failure(fake, venue.broker(await venue.instrument(fake.symbol)))
@@ -146,7 +146,7 @@ async def test_a_wrong_key_is_the_users_to_mend(exchange, wrong):
 async def test_stale_or_crossed_prices_are_a_failure(exchange):
     async with ccxt_harness(exchange) as h:
         feed = h.venue.feed(h.instrument, 60_000)
-        assert await feed.quote(h.symbol) == (100, Decimal("99.99"), Decimal("100.01"))
+        assert (await feed.quote(h.symbol))[:3] == (100, Decimal("99.99"), Decimal("100.01"))
         h.fake.front.price_age_ms = 60_000
         assert "s old" in str(await failure(h.fake, feed.quote(h.symbol)))
         h.fake.front.price_age_ms, h.fake.market.spread_ticks = 0, -1

@@ -96,7 +96,7 @@ async def test_a_hole_is_asked_for_again_and_never_filled_with_invented_bars():
     assert late_ms in {bar.time_ms for bar in bars}
 
 
-async def test_a_broken_download_resumes_from_the_cache_and_mends_a_damaged_page(tmp_path):
+async def test_a_broken_download_resumes_from_the_cache_and_fixes_a_damaged_page(tmp_path):
     terms = {"interval_ms": HOUR_MS, "history_bars": 3200, "skew_ms": mid_bar(HOUR_MS)}
     async with open_feed("binance", cache_dir=tmp_path, **terms) as (fake, _, feed):
         pages = feed.pages(fake.start_ms)
@@ -130,7 +130,7 @@ async def test_any_other_exchange_gives_bars_and_prices_but_takes_no_orders():
             feed = venue.feed(instrument, HOUR_MS)
             assert_true_bars(fake, list(await feed.history(0)), fake.start_ms, HOUR_MS)
             fake.engine.replay(fake.symbol, [(7, 7, 7, 7, 0)], fake.start_ms, HOUR_MS)
-            assert await feed.quote(fake.symbol) == fake.engine.quote(fake.symbol)
+            assert (await feed.quote(fake.symbol))[:3] == fake.engine.quote(fake.symbol)
             with pytest.raises(InputError, match="finding an order by its own id"):
                 await venue.broker(instrument)
 
