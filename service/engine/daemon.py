@@ -157,10 +157,16 @@ async def run_daemon(settings: Settings, clock: Clock = wall_ms) -> None:
     """`tillerd run`: the daemon with its log, metrics, MQTT and notifications."""
     from service.monitoring.logs import log_event
     from service.monitoring.monitor import Monitor
+    from service.monitoring.watchdog import patience_s
 
     async with open_daemon(settings, clock=clock) as daemon:
         monitor = Monitor(
-            daemon, settings.state_dir, settings.metrics, settings.mqtt, settings.notify
+            daemon,
+            settings.state_dir,
+            settings.metrics,
+            settings.mqtt,
+            settings.notify,
+            patience_s(settings),
         )
         daemon.loop.run.journal.listeners += [log_event, monitor.on_event]
         async with monitor:

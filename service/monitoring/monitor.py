@@ -1,4 +1,4 @@
-"""Everything that watches a running daemon. None of it can delay or stop the trading loop."""
+"""Everything that watches a running daemon. None of it can delay the trading loop."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -17,6 +17,7 @@ from service.monitoring.listener import listen
 from service.monitoring.metrics import Metrics
 from service.monitoring.systemd import notify_systemd
 from service.monitoring.vitals import Vitals
+from service.monitoring.watchdog import exit_when_stuck
 
 if TYPE_CHECKING:
     from service.monitoring.notifier import Notifier
@@ -34,9 +35,11 @@ class Monitor:
         metrics: MetricsSettings,
         mqtt: MqttSettings,
         notify: NotifySettings,
+        exit_after_s: float | None = None,
     ) -> None:
         self._control = control
         self._settings = metrics
+        self._exit_after_s = exit_after_s
         self._vitals = Vitals(control, metrics.stall_s)
         self._metrics = Metrics(control, state_dir, self._vitals)
         self._listeners: list[Listener] = []
@@ -54,6 +57,9 @@ class Monitor:
         if self._settings.enabled:
             listener = listen(self._settings, self._metrics.registry, self._vitals)
             await self._stack.enter_async_context(listener)
+        if self._exit_after_s:
+            watchdog = exit_when_stuck(lambda: self._vitals.heartbeat_age_s, self._exit_after_s)
+            self._stack.enter_context(watchdog)
         tasks = [asyncio.create_task(_keep_running(job)) for job in self._jobs]
         self._stack.push_async_callback(_cancel, tasks)
         return self
@@ -79,7 +85,7 @@ class Monitor:
         self._metrics.decision_latency.labels(book).observe(latency_s)
 
     def heartbeat(self, idle_s: float = 0.0) -> None:
-        """Tell /healthz and systemd's watchdog for how long the slowest book has been stuck."""
+        """Tell /healthz and the watchdogs for how long the slowest book has been stuck."""
         self._vitals.heartbeat(idle_s)
 
     def _add_mqtt(self, settings: MqttSettings) -> None:

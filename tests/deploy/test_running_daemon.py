@@ -19,7 +19,7 @@ from tests.servers import (
     running,
 )
 from tests.service.monitoring.test_mqtt_commands import SECRET, signed
-from tests.waiting import eventually
+from tests.waiting import PATIENCE_S, eventually
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "deploy/examples"
@@ -135,7 +135,7 @@ async def test_only_a_fresh_signed_command_changes_a_position(tillerd, tmp_path)
     assert SECRET not in (tmp_path / "daemon.log").read_text()
 
 
-async def test_a_hung_book_stops_feeding_the_watchdog(tillerd, tmp_path):
+async def test_a_hung_book_starves_the_watchdog_and_ends_the_daemon(tillerd, tmp_path):
     plugin = tmp_path / "hanging-1.dist-info"
     plugin.mkdir()
     (plugin / "METADATA").write_text("Name: hanging\nVersion: 1\n")
@@ -154,7 +154,7 @@ async def test_a_hung_book_stops_feeding_the_watchdog(tillerd, tmp_path):
             NOTIFY_SOCKET=systemd.address,
             PYTHONPATH=f"{tmp_path}:{ROOT}",
         )
-        with tillerd.daemon():
+        with tillerd.daemon() as daemon:
             await eventually(lambda: systemd.count("READY=1") and systemd.count("WATCHDOG=1"))
             (tmp_path / "state/hang").touch()
             await metric_reaches(tillerd.port, "tillerd_heartbeat_age_seconds", 2)
@@ -162,6 +162,8 @@ async def test_a_hung_book_stops_feeding_the_watchdog(tillerd, tmp_path):
             await eventually(lambda: systemd.count("STATUS=") >= reports + 3)  # the rest lives on
             assert systemd.count("WATCHDOG=1") == fed
             assert await unhealthy()
+            assert daemon.wait(PATIENCE_S) == 1
+    assert "has finished no cycle" in (tmp_path / "daemon.log").read_text()
 
 
 def test_a_bad_configuration_exits_with_the_status_that_systemd_does_not_retry(tillerd):
