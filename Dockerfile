@@ -1,8 +1,8 @@
-# Any Debian-like image with Python 3.11 and its venv module.
+# Any Debian-like image with Python 3.11 or later and its venv module.
 ARG BASE_IMAGE=docker.io/library/python:3.11.13-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
-# The index of torch's CPU builds, as PyTorch's installation page gives it.
+# Optional: the index of torch's CPU builds, which makes the image some gigabytes smaller.
 ARG TORCH_INDEX_URL=
 # Extras in brackets, such as [ibkr].
 ARG EXTRAS=

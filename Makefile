@@ -1,4 +1,7 @@
-PYTHON ?= python3.11
+# The first Python on the path that is 3.11 or later. `make PYTHON=...` chooses another.
+PYTHON ?= $(or $(shell for python in python3 $(addprefix python3.,11 12 13 14 15) python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& echo $$python && break; done),$(error tillerd needs Python 3.11 or later on the path))
 BIN := .venv/bin
 CPU_TORCH := $(if $(TORCH_INDEX_URL),deploy/install-torch.sh $(BIN)/pip &&)
 INSTALL := $(CPU_TORCH) $(BIN)/pip install --quiet --constraint constraints.txt

@@ -19,7 +19,6 @@ in_work build --format docker --pull-never --build-arg BASE_IMAGE=localhost/base
 container=$(in_work from --pull-never tillerd)
 in_work run "$container" -- sh -euc '
     [ "$(id -u)" != 0 ]
-    python -c "import torch; assert torch.version.cuda is None, \"not the CPU build\""
     tillerd demo --out demo
 
     export TILLERD_METRICS__HOST=127.0.0.1

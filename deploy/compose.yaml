@@ -1,4 +1,3 @@
-# With TORCH_INDEX_URL set, as docs/operations.md says:
 # ./make-secrets.sh && docker compose up -d --build, then open http://localhost:3000.
 name: tillerd
 

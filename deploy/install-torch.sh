@@ -1,10 +1,13 @@
 #!/bin/sh
-# Installs torch's CPU build with the given pip, from TORCH_INDEX_URL if that is set. Run it beside
-# constraints.txt. On Linux the plain build brings gigabytes of CUDA, which tillerd does not use.
+# Installs torch with the given pip. Run it beside constraints.txt. With TORCH_INDEX_URL set it takes
+# the CPU build from that index, and otherwise pip's usual build, which on Linux brings CUDA.
 set -eu
-"$1" install --no-deps ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} \
-    "$(grep '^torch==' constraints.txt)+cpu" || {
-    echo "Could not install torch's CPU build. Set TORCH_INDEX_URL to the --index-url that" \
-        "PyTorch's installation page gives for Linux, pip and CPU." >&2
+torch=$(grep '^torch==' constraints.txt)
+if [ -z "${TORCH_INDEX_URL:-}" ]; then
+    exec "$1" install --constraint constraints.txt "$torch"
+fi
+"$1" install --no-deps --index-url "$TORCH_INDEX_URL" "$torch+cpu" || {
+    echo "Could not install torch's CPU build. Unset TORCH_INDEX_URL, or set it to the" \
+        "--index-url that PyTorch's installation page gives for Linux, pip and CPU." >&2
     exit 1
 }

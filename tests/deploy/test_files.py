@@ -147,3 +147,23 @@ async def test_the_compose_broker_lets_in_only_its_password(tmp_path):
         for login in ({}, {"username": "tillerd", "password": "guess"}):
             with pytest.raises(aiomqtt.MqttError, match="authori"):
                 await log_in(**login)
+
+
+@pytest.mark.parametrize(("index", "build"), [("", ""), ("http://127.0.0.1/cpu", "+cpu")])
+def test_torch_is_the_usual_build_unless_an_index_is_named(index, build):
+    variables = os.environ | {"TORCH_INDEX_URL": index}
+
+    asked = passes("sh", DEPLOY / "install-torch.sh", "echo", cwd=ROOT, env=variables).split()
+
+    assert re.fullmatch(rf"torch==[\d.]+{re.escape(build)}", asked[-1])
+    assert ("--index-url" in asked) == bool(index)
+
+
+def test_the_makefile_passes_over_a_python_that_is_too_old(tmp_path):
+    (tmp_path / "python3").symlink_to(program("false"))
+    (tmp_path / "python3.13").symlink_to(sys.executable)
+    command = ("--dry-run", "--file", ROOT / "Makefile", ".venv/bin/python")
+
+    assert passes("make", *command, cwd=tmp_path, env={"PATH": str(tmp_path)}).startswith(
+        "python3.13 -m venv"
+    )
