@@ -1,6 +1,5 @@
 """The layout of a contracts file, and how a user's file is laid over the built-in one."""
 
-import tomllib
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from adapters.errors import InputError
+from adapters.support.toml import parse_toml
 
 BUILT_IN = Path(__file__).with_name("contracts.toml")
 _DATE_LISTS = ("closures", "half_days", "no_night")
@@ -71,7 +71,7 @@ def read_terms(name: str, overrides: Path | None) -> Terms:
 
 def _read(path: Path) -> dict[str, _Table]:
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
+        tables = parse_toml(path.read_text(encoding="utf-8-sig"), parse_float=Decimal)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the contracts file {path}: {error}") from error
     for name, table in tables.items():

@@ -7,7 +7,7 @@ import typer
 
 from service.cli import options
 from service.cli.progress import progress_bar
-from service.config.state_folder import state_folder, used_state_folder
+from service.config.state_folder import make_private, state_folder, used_state_folder
 
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, a zip file.")]
 
@@ -33,6 +33,7 @@ def restore(archive: Archive, config: options.Config = options.DEFAULT_CONFIG) -
     from service.journal.backup import restore_to
 
     folder = state_folder(config)
+    make_private(folder)
     with progress_bar("Restoring"):
         restore_to(folder, archive)
     typer.echo(

@@ -77,9 +77,12 @@ def run(config: options.Config = options.DEFAULT_CONFIG) -> None:
     """
     import asyncio
 
+    from service.config.state_folder import make_private
     from service.engine.daemon import run_daemon
 
-    asyncio.run(run_daemon(_load(config)))
+    settings = _load(config)
+    make_private(settings.state_dir)
+    asyncio.run(run_daemon(settings))
 
 
 def _load(config: Path) -> "Settings":

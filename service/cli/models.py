@@ -10,7 +10,7 @@ import typer
 from adapters.times.wall_clock import iso_time, wall_ms
 from service.cli import options
 from service.cli.operate import require_book, send
-from service.config.state_folder import used_state_folder
+from service.config.state_folder import make_private, used_state_folder
 from service.control.commands import Command
 from service.journal.database import open_readonly
 
@@ -72,6 +72,7 @@ def promote(
     from strategies.bundle import load_model
 
     folder = used_state_folder(config)
+    make_private(folder)
     store = ModelStore(folder)
     with closing(open_readonly(folder)) as connection:
         require_book(connection, book)

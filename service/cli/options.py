@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from adapters.support.toml import LimitError, parse_toml
 from service.errors import UserError
 
 DEFAULT_CONFIG = Path("tillerd.toml")
@@ -34,7 +35,9 @@ BookName = Annotated[str | None, typer.Option(metavar="NAME", help="One book. De
 RunFolder = Annotated[
     Path, typer.Argument(metavar="DIR", help="A replay's folder, or a daemon's state folder.")
 ]
-Workers = Annotated[int | None, typer.Option(metavar="N", min=1, help="Default: every core.")]
+Workers = Annotated[
+    int | None, typer.Option(metavar="N", min=1, max=100_000, help="Default: every core.")
+]
 RayAddress = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")
 ]
@@ -60,9 +63,11 @@ def strategy_options(changes: list[str] | None) -> dict[str, Any]:
         if not equals:
             raise UserError(f"--set takes KEY=VALUE, as in --set lags=20, and not {change!r}.")
         try:
-            options[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+            options[key.strip()] = parse_toml(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             options[key.strip()] = text.strip()
+        except LimitError as error:
+            raise UserError(f"--set {key.strip()[:40]}: {error}.") from None
     return options
 
 

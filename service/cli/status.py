@@ -10,8 +10,11 @@ import typer
 from adapters.times.wall_clock import utc_moment
 from service.cli import options
 from service.config.state_folder import STATUS_NAME, state_folder
+from service.errors import UserError
 from service.journal import commands
 from service.journal.database import JOURNAL_NAME, is_locked, open_readonly
+
+_MAX_STATUS_BYTES = 2**24  # 1,000 books take about 1 MB
 
 
 def status(
@@ -22,11 +25,7 @@ def status(
     Example: tillerd status --config tillerd.toml
     """
     folder = state_folder(config)
-    try:
-        snapshot = json.loads((folder / STATUS_NAME).read_bytes())
-    except (OSError, ValueError):
-        snapshot = {"books": []}  # it has not run yet, or is still starting
-    snapshot["running"] = is_locked(folder)
+    snapshot = read_status(folder)
     snapshot["queued"] = []
     if snapshot["books"]:
         with closing(open_readonly(folder)) as connection:
@@ -34,12 +33,33 @@ def status(
     show_status(snapshot, folder, as_json=as_json)
 
 
+def read_status(folder: Path) -> dict[str, Any]:
+    """Return the last snapshot, and whether a daemon is `running`. It has no books before one."""
+    path, running = folder / STATUS_NAME, is_locked(folder)
+    if not path.exists():
+        return {"books": [], "running": running}
+    try:
+        with path.open("rb") as file:
+            snapshot: dict[str, Any] = json.loads(file.read(_MAX_STATUS_BYTES))
+        snapshot["running"] = running
+        json.dumps(snapshot, allow_nan=False)
+        # Its shape is right if it can be shown. A schema would refuse an older release's file.
+        "".join(_lines(snapshot | {"queued": []}, folder)).encode()
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+        fix = "The daemon is running, and renews it each second" if running else "No daemon runs"
+        raise UserError(
+            f"{path} is damaged. It is only a copy of what the journal holds, and is safe to "
+            f"delete. {fix}."
+        ) from None
+    return snapshot
+
+
 def show_status(snapshot: dict[str, Any], folder: Path, *, as_json: bool) -> None:
     typer.echo(json.dumps(snapshot, indent=2) if as_json else "\n".join(_lines(snapshot, folder)))
 
 
 def _lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
-    if not snapshot["books"]:
+    if snapshot["books"] == []:
         if snapshot["running"]:
             return [f"Starting on {folder}."]
         if (folder / JOURNAL_NAME).exists():  # as after a restore
@@ -50,7 +70,7 @@ def _lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
         f"{snapshot['name']} is {state}: {snapshot['mode']} mode on {snapshot['venue']}, "
         f"as of {_time(snapshot['time_ms'])}"
     ]
-    if len(snapshot["books"]) > 1:
+    if snapshot["books"][1:]:
         lines += ["", "account", *_risk_lines(snapshot["risk"], snapshot["books"][0]["currency"])]
     for book in snapshot["books"]:
         lines += ["", *_book_lines(book), *_risk_lines(book["risk"], book["currency"])]
@@ -73,7 +93,7 @@ def _book_lines(book: dict[str, Any]) -> list[str]:
 
 
 def _risk_lines(risk: dict[str, Any], currency: str) -> list[str]:
-    limit = f"limit {risk['drawdown_limit']:.0%}" if risk["drawdown_limit"] else "no limit"
+    limit = f"limit {risk['drawdown_limit'] * 100:g}%" if risk["drawdown_limit"] else "no limit"
     gain = risk["equity"] / risk["capital"] - 1
     return [
         f"  equity    {risk['equity']:,.2f} {currency}".rstrip() + f" ({gain:+.2%})",

@@ -48,9 +48,11 @@ def with_environment(tables: Mapping[str, Any]) -> Settings:
     secrets_dir = next(filter(None, map(os.environ.get, _SECRETS_VARIABLES)), None)
     try:
         return _Layered(_secrets_dir=secrets_dir, **tables)
-    except (SettingsError, OSError) as error:
+    except RecursionError:
+        raise UserError(f"A {VARIABLE_PREFIX} variable or secret is nested too deeply.") from None
+    except (SettingsError, OSError, UnicodeDecodeError) as error:
         raise UserError(
-            f"Cannot read the {VARIABLE_PREFIX} variables or secrets: {error}."
+            f"Cannot read the {VARIABLE_PREFIX} variables or secrets: {str(error)[:300]}."
         ) from None
 
 
@@ -59,9 +61,10 @@ def _refuse_unknown_variables() -> None:
     known = {name.upper() for name in Settings.model_fields}.union(_OTHER_VARIABLES)
     for variable in os.environ:
         first, _, rest = variable.upper().removeprefix(VARIABLE_PREFIX).partition("__")
-        is_setting = first in known and not (rest and first == "BOOKS")
+        is_setting = first in known and not (rest and first == "BOOKS") and "__" not in rest
         if variable.upper().startswith(VARIABLE_PREFIX) and not is_setting:
             raise UserError(
-                f"The variable {variable} names no setting. A table and its key are joined by two "
-                f"underscores, as in {VARIABLE_PREFIX}VENUE__API_KEY. Books are set in the file."
+                f"The variable {variable[:80]} names no setting. A table and its key are joined "
+                f"by two underscores, as in {VARIABLE_PREFIX}VENUE__API_KEY. "
+                "Books are set in the file."
             )

@@ -40,7 +40,7 @@ def settings_from_options(**tables: Any) -> Settings:
         problem = error.errors()[0]
         option = str(problem["loc"][-1]).replace("_", "-") if problem["loc"] else ""
         hint = " Write 20% as 0.2." if option in _FRACTION_OPTIONS else ""
-        raise UserError(f"--{option}: {problem['msg']}.{hint}") from None
+        raise UserError(f"--{option}: {_message(problem)}.{hint}") from None
 
 
 def _without_nones(value: Any) -> Any:
@@ -65,18 +65,22 @@ def _explain(problem: ErrorDetails) -> str:
     place = problem["loc"]
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         return _unknown(place)
-    message = problem["msg"].removeprefix("Value error, ")
+    message = _message(problem)
     return f"`{_dotted(place)}`: {message}." if place else f"{message}."
+
+
+def _message(problem: ErrorDetails) -> str:
+    return problem["msg"].removeprefix("Value error, ")
 
 
 def _unknown(place: tuple[int | str, ...]) -> str:
     names = [field.alias or name for name, field in _fields_at(place[:-1]).items()]
-    close = difflib.get_close_matches(str(place[-1]).lower(), names, n=1)
+    close = difflib.get_close_matches(str(place[-1])[:80].lower(), names, n=1)
     return f"`{_dotted(place)}` is no setting." + (f" Did you mean `{close[0]}`?" if close else "")
 
 
 def _dotted(place: tuple[int | str, ...]) -> str:
-    return "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in place).lstrip(".")
+    return "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p[:80]}" for p in place).lstrip(".")
 
 
 def _fields_at(place: tuple[int | str, ...]) -> Mapping[str, Any]:

@@ -6,15 +6,19 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 
 from adapters.files.options import ReadOptions
+from adapters.support.toml import MAX_TEXT_LENGTH, has_too_many_digits
 from service.config.state_folder import DEFAULT_STATE_DIR
 
 MAX_BOOKS = 1000
 DEFAULT_BAND = Decimal("0.05")
 VARIABLE_PREFIX = "TILLERD_"
 VENUE_PLUG_INS = "tillerd.venues"  # the group of entry points
+_LARGEST = 10**9  # of a count or a number of seconds: in effect, no limit
+_MOST_DAYS = 10**6
+_SMALLEST = 1e-9
 _OTHER_VENUES = ("ibkr", "sina", "mqtt")
 _NAME = r"^\w[\w.-]{0,63}$"
 
@@ -26,7 +30,18 @@ class Section(BaseModel):
         allow_inf_nan=False,
         hide_input_in_errors=True,
         defer_build=True,
+        str_max_length=MAX_TEXT_LENGTH,
     )
+
+    @field_validator("*")
+    @classmethod
+    def _refuse_absurd_numbers(cls, value: object) -> object:
+        """A range such as "over 0" admits numbers that overflow whatever is divided by them."""
+        if isinstance(value, Decimal) and has_too_many_digits(value):
+            raise ValueError("Written out, this number has too many digits. Check its exponent")
+        if isinstance(value, Decimal | float) and 0 < abs(float(value)) < _SMALLEST:
+            raise ValueError(f"This number is under {_SMALLEST:.9f}. Check its exponent")
+        return value
 
 
 class VenueSettings(Section):
@@ -44,7 +59,7 @@ class VenueSettings(Section):
     """The key's secret."""
     password: SecretStr | None = None
     """The key's passphrase, on OKX."""
-    timeout_s: float = Field(10, gt=0, le=60)
+    timeout_s: float = Field(10, ge=0.001, le=60)
     """How long to wait for any one answer."""
     receive_window_s: float = Field(5, ge=0.2, le=30)
     """For an exchange: it drops a signed request that is older than this."""
@@ -52,7 +67,7 @@ class VenueSettings(Section):
     """For ibkr: the gateway's address."""
     port: int = Field(4002, ge=1, le=65535)
     """For ibkr: the gateway's port."""
-    client_id: int = Field(17, ge=1)
+    client_id: int = Field(17, ge=1, lt=2**31)
     """For ibkr: keep it fixed, since only the client that placed an order may cancel it."""
     account: str = ""
     """For ibkr: the account, where the login has several."""
@@ -75,7 +90,7 @@ class VenueSettings(Section):
 class ReplaySettings(Section):
     """How the books' files are played in replay mode."""
 
-    speed: float | None = Field(None, gt=0)
+    speed: float | None = Field(None, gt=0, le=_LARGEST)
     """Bars a second. By default, as fast as possible."""
     fill: Literal["next-open", "close"] = "next-open"
     """Where an order fills. "close" flatters: that price is gone once the bar has closed."""
@@ -94,24 +109,24 @@ class RiskSettings(Section):
     """Flatten, until `tillerd resume`, at this fall from the peak of equity."""
     max_daily_loss: Decimal = Field(Decimal("0.05"), gt=0, le=1)
     """Flatten, until the next trading day, at this loss within one."""
-    stale_bars: float = Field(3, gt=1)
+    stale_bars: float = Field(3, gt=1, le=_LARGEST)
     """Take no new risk when the open market has given no bar for this many intervals."""
-    max_refused_orders: int = Field(5, ge=1)
+    max_refused_orders: int = Field(5, ge=1, le=_LARGEST)
     """Stop ordering after this many refusals in a row."""
-    max_orders_per_minute: int = Field(30, ge=1)
+    max_orders_per_minute: int = Field(30, ge=1, le=_LARGEST)
     """Stop ordering past this many orders a minute in one book, beyond two for each bar."""
 
 
 class ExecutionSettings(Section):
     collar_bps: Decimal = Field(Decimal(30), gt=0, le=1000)
     """In live mode, how far past the bid or ask an order may fill."""
-    order_deadline_s: float = Field(5, gt=0, le=60)
+    order_deadline_s: float = Field(5, ge=0.001, le=60)
     """Cancel what is left of an order after this long."""
-    mark_interval_s: float = Field(5, gt=0, le=60)
+    mark_interval_s: float = Field(5, ge=0.001, le=60)
     """How often equity is marked, and an unfinished trade is tried again."""
-    confirm_delay_s: float = Field(1, gt=0, le=30)
+    confirm_delay_s: float = Field(1, ge=0.001, le=30)
     """The wait before a second reading confirms a breach, a price jump or a position."""
-    reconcile_interval_s: float = Field(30, gt=0, le=600)
+    reconcile_interval_s: float = Field(30, ge=0.001, le=600)
     """How often position, orders and funding are compared with the venue's."""
 
 
@@ -124,8 +139,8 @@ class MetricsSettings(Section):
     """The address to bind. Whoever can reach it can read your equity and positions."""
     port: int = Field(9810, ge=1, le=65535)
     """The port to bind. Each daemon on a host needs its own."""
-    stall_s: float = Field(120, gt=0)
-    """For how long a book may finish no cycle before /healthz and the watchdog fail."""
+    stall_s: float = Field(120, gt=0, le=_LARGEST)
+    """For how long a book may finish no cycle before /healthz fails. The daemon then exits."""
 
 
 class MqttSettings(Section):
@@ -162,7 +177,7 @@ class NotifySettings(Section):
     """Apprise URLs, separated by spaces. Notifications are off without any."""
     summary_utc: str = Field("00:00", pattern=r"^(([01]\d|2[0-3]):[0-5]\d|off)$")
     """When to send the daily summary, as HH:MM in UTC, or "off"."""
-    repeat_after_s: float = Field(3600, ge=0)
+    repeat_after_s: float = Field(3600, ge=0, le=_LARGEST)
     """For how long a fault that keeps coming back is not reported again."""
 
 
@@ -178,19 +193,19 @@ class LogSettings(Section):
 class RetrainSettings(Section):
     """RRL retrains by its own schedule. LSTM-DDPG retrains only when `every_days` is set."""
 
-    every_days: int | None = Field(None, ge=1)
+    every_days: int | None = Field(None, ge=1, le=_MOST_DAYS)
     """Trading days between retrains."""
-    window_days: int | None = Field(None, ge=1)
+    window_days: int | None = Field(None, ge=1, le=_MOST_DAYS)
     """Trading days to train on. By default 30 for RRL; else 3,000 of daily bars or 60 of finer."""
-    holdout_bars: int = Field(120, ge=20)
+    holdout_bars: int = Field(120, ge=20, le=_LARGEST)
     """The newest bars, kept from an LSTM-DDPG candidate, on which it meets the serving model."""
-    max_turnover: float = Field(1.0, gt=0)
+    max_turnover: float = Field(1.0, gt=0, le=_LARGEST)
     """Reject a candidate whose target moves by more than this per bar, on average."""
     checks: bool = True
     """False promotes every finite candidate, as the published methods do."""
-    max_age_days: float | None = Field(None, gt=0)
+    max_age_days: float | None = Field(None, gt=0, le=_MOST_DAYS)
     """Take no new risk with a model this many calendar days old. By default 5 x every_days + 10."""
-    deadline_s: float = Field(3600, gt=0)
+    deadline_s: float = Field(3600, gt=0, le=_LARGEST)
     """Kill a retrain that takes longer than this."""
 
 
@@ -217,7 +232,7 @@ class BookSettings(Section):
     """Single settings of the strategy, changed from the preset."""
     seed: int = Field(0, ge=0, lt=2**32)
     """The seed of every training."""
-    variants_tried: int = Field(1, ge=1)
+    variants_tried: int = Field(1, ge=1, le=_LARGEST)
     """How many variants you tried before this one. The report's verdict pays for them."""
     leverage: Decimal = Field(Decimal(1), gt=0, le=20)
     """The exposure, as a multiple of equity, at a target of 1. It is also the cap."""

@@ -24,6 +24,8 @@ def writing(path: Path) -> Iterator[Path]:
     """Yield a draft of the file, and explain a failure to write it."""
     try:
         with replacing(path) as draft:
+            if not path.parent.stat().st_mode & 0o077:  # a state folder keeps its files private
+                draft.touch(mode=0o600)
             yield draft
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error}. Free space or mend permissions.") from error
+        raise UserError(f"Cannot write {path}: {error}. Free space or fix permissions.") from error

@@ -1,8 +1,11 @@
 from decimal import Decimal
+from typing import get_args
 
 import pytest
 
+from service.cli.options import strategy_options
 from service.config.loading import load_settings
+from service.config.schema import Section, Settings
 from service.config.state_folder import state_folder
 from service.errors import UserError
 from tests.service.support import random_walk, tillerd, write_csv
@@ -71,8 +74,18 @@ def test_paths_count_from_the_file_and_halt_finds_the_same_state(config, tmp_pat
         (PAPER + BOOK, "a `name` of its own"),
         (BOOK, r"needs `name` under \[venue\]"),
         ("mode = ", "not valid TOML"),
-        ("a = " + "[" * 100_000, "not valid TOML"),
+        ("a = " + "[" * 100_000, "nested more than"),
         ("#" * 2**21, "too large"),
+        ("a" + ".a" * 20_000 + " = 1", "line 1 has a key of more than 16 parts"),
+        ("\n[a" + ' . "\\"."' * 20_000 + "]", "line 2 has a key of more than 16 parts"),
+        ("a" * 500_000 + " = 1", "more than 200 characters"),
+        (f"{PAPER}seed = {'9' * 5000}", "too many digits"),
+        (f"{PAPER}options.lags = 0x{'f' * 500_000}", "`lags` has too many digits"),
+        (f"{PAPER}capital = '{'9' * 500_000}'", "`capital` has more than 10,000 characters"),
+        (f"{PAPER}capital = '1e-999999'", "capital`: Written out, this number has too many"),
+        (f'{PAPER}model = "a\\u0000"', "null character"),
+        (f"{PAPER}model = '~no-such-user/m'", "no user's home"),
+        (f"state_dir = '{'a' * 300}'\n{PAPER}", "too long"),
     ],
     ids=lambda value: value[:30],
 )
@@ -93,3 +106,45 @@ def test_a_misspelt_variable_is_refused(config, monkeypatch, variable):
     monkeypatch.setenv(variable, "0.1")
     with pytest.raises(UserError, match="no setting"):
         load_settings(config(PAPER))
+
+
+def numeric_settings(section=Settings, place=""):
+    for name, field in section.model_fields.items():
+        for kind in get_args(field.annotation) or [field.annotation]:
+            if kind in (int, float, Decimal):
+                yield place + name
+            elif isinstance(kind, type) and issubclass(kind, Section):
+                yield from numeric_settings(kind, f"{place}{name}.")
+
+
+@pytest.mark.parametrize("key", list(numeric_settings()))
+def test_no_number_may_be_absurd(config, key):
+    for value in ("1e-300", "1e300", "'1e999999'", "nan", "inf", 2**62, -1):
+        line = f"{key.removeprefix('books.')} = {value}\n"
+        with pytest.raises(UserError, match=f"{key.rpartition('.')[2]}`: "):
+            load_settings(config(PAPER + line if key.startswith("books.") else line + PAPER))
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("TILLERD_RISK__MAX_DRAWDOWN", "1e-999999", "too many digits"),
+        ("TILLERD_METRICS__PORT", "9" * 5000, "metrics.port"),
+        ("TILLERD_RISK", '{"stale_bars": ' + "9" * 5000 + "}", "Cannot read the TILLERD_"),
+        ("TILLERD_RISK", '{"a":' * 20_000, "nested too deeply"),
+        ("TILLERD_RISK" + "__A" * 20_000, "1", "names no setting"),
+        ("TILLERD_RISK__" + "A" * 20_000, "1", "is no setting"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_an_absurd_variable_gets_a_short_message(config, monkeypatch, variable, value, message):
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(UserError, match=message) as refusal:
+        load_settings(config(PAPER))
+    assert len(str(refusal.value)) < 400
+
+
+@pytest.mark.parametrize("value", ["9" * 5000, "[" * 5000, "{a" + ".a" * 20_000 + "=1}"], ids=len)
+def test_an_absurd_option_of_a_strategy_is_refused_by_name(value):
+    with pytest.raises(UserError, match="--set lags: "):
+        strategy_options([f"lags={value}"])
