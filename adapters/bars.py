@@ -46,6 +46,11 @@ class Bars:
         time_ms, *rest = np.array(rows, dtype=np.float64).reshape(-1, len(Bar._fields)).T.copy()
         return cls(interval_ms, time_ms.astype(np.int64), *rest)
 
+    def is_filler(self) -> NDArray[np.bool_]:
+        """Return which bars have no volume and an unchanged price, where others have volume."""
+        unchanged = self.close == np.append(np.nan, self.close[:-1])
+        return np.asarray(unchanged & (self.volume == 0) & self.volume.any())
+
     def __len__(self) -> int:
         return len(self.time_ms)
 

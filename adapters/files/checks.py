@@ -1,4 +1,4 @@
-"""Refusals: nothing is guessed where a wrong guess would change a result."""
+"""Refusals where a wrong guess would change a result, and repairs that are safe."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ import polars as pl
 
 from adapters.errors import InputError
 from adapters.files.columns import PRICES
-from adapters.files.findings import Findings
-from adapters.files.labels import label_of
+from adapters.files.findings import Findings, label_of
+from adapters.files.header import Roles
 from adapters.files.options import ReadOptions
 from adapters.files.rows import NUMBERS
 from adapters.support.wording import counted
@@ -39,8 +39,9 @@ class Checks:
 
     def with_prices(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Drop the rows that have no close, and refuse those with an impossible price."""
-        self.findings.drop("no close", rows["close"].null_count())
-        rows = rows.drop_nulls("close") if rows["close"].has_nulls() else rows
+        if rows["close"].has_nulls():
+            self.findings.drop_rows("no close", rows.filter(_CLOSE.is_null()))
+            rows = rows.drop_nulls("close")
         found = rows.lazy().select(**{name: test.any() for name, test in _FAULTS.items()}).collect()
         for fault in (fault for fault in _FAULTS if found[fault].item()):
             bad = rows.filter(_FAULTS[fault])
@@ -54,12 +55,12 @@ class Checks:
                     f"{self.place(bad)}: {fault} ({counted(len(bad), 'row')} in all). "
                     "Correct it, or drop such rows with --bad-prices drop."
                 )
-            self.findings.drop(fault, len(bad))
+            self.findings.drop_rows(fault, bad, fault.split()[1])
             rows = rows.remove(_FAULTS[fault])
         return rows
 
     def in_order(self, rows: pl.DataFrame, *, daily: bool) -> pl.DataFrame:
-        """Sort by time, leaving one row for each stamp."""
+        """Sort by time, leaving one row for each timestamp."""
         if not count_where(rows, STEP_MS <= 0):
             return rows
         self._note_disorder(rows)
@@ -71,8 +72,11 @@ class Checks:
         kept = distinct.unique("time", keep=keep, maintain_order=True)
         if len(kept) < len(distinct) and not self.options.duplicates:
             raise self._rivalry(distinct.filter(pl.col("time").is_duplicated()), daily=daily)
-        self.findings.drop("identical duplicate", len(rows) - len(distinct))
-        self.findings.drop(f"differing duplicate, {keep} kept", len(distinct) - len(kept))
+        for reason, before, after in (
+            ("identical duplicate", rows, distinct),
+            (f"differing duplicate, {keep} kept", distinct, kept),
+        ):
+            self.findings.drop_rows(reason, before.join(after, ["table", "line"], "anti"))
         return kept
 
     def _note_disorder(self, rows: pl.DataFrame) -> None:
@@ -81,7 +85,7 @@ class Checks:
         turns = min(rows.filter(new & (STEP_MS < 0)), rows.filter(new & (STEP_MS > 0)), key=len)
         if len(turns):
             self.findings.note(
-                f"{self.place(turns)} breaks the order of the stamps ({counted(len(turns), 'row')} "
+                f"{self.place(turns)} breaks the order of time ({counted(len(turns), 'row')} "
                 "in all). The rows were sorted."
             )
 
@@ -89,14 +93,16 @@ class Checks:
         other = self.place(rivals[1:])
         if rivals["table"][0] == rivals["table"][1]:
             other = other.rpartition(", ")[2]
-        stamp = label_of(rivals.row(0, named=True), daily=daily)
-        crowded = daily and len(rivals) > 3 * rivals["time"].n_unique()
+        timestamp = label_of(rivals.row(0, named=True), daily=daily)
+        hint = ""
+        if rivals["table"][0] != rivals["table"][1]:
+            hint = " If each file is a market, choose one by its file's name with --select NAME."
+        elif daily and len(rivals) > 3 * rivals["time"].n_unique():
+            hint = " If they are intraday bars, name their times with --columns clock=NAME."
         return InputError(
-            f"{self.place(rivals)} and {other} give different bars for {stamp} "
-            f"({counted(rivals['time'].n_unique(), 'duplicated stamp')} in all). If they are of "
-            "one instrument, choose with --duplicates first or --duplicates last."
-            + " If they are intraday bars, name their times with --columns clock=NAME."
-            * crowded
+            f"{self.place(rivals)} and {other} give different bars for {timestamp} "
+            f"({counted(rivals['time'].n_unique(), 'duplicated timestamp')} in all). If they are "
+            f"of one instrument, choose with --duplicates first or --duplicates last.{hint}"
         )
 
     def check_nights(self, rows: pl.DataFrame) -> None:
@@ -113,17 +119,18 @@ class Checks:
                 "with --columns time=NAME. If they are calendar dates, sort the rows."
             )
 
-    def check_open_is_first(self, rows: pl.DataFrame) -> None:
+    def check_open_is_first(self, rows: pl.DataFrame, roles: Roles) -> None:
         """Where no header says which is which, check that each open follows the last close."""
         as_read, swapped = rows.select(
             as_read=(_OPEN - _CLOSE.shift()).abs().mean(),
             swapped=(_CLOSE - _OPEN.shift()).abs().mean(),
         ).row(0)
         if len(rows) > 2 and as_read and swapped < 0.7 * as_read:
+            open_, high, low, close = (roles[role].position + 1 for role in PRICES)
             raise InputError(
                 f"{self.place(rows)}: no name tells the open from the close, and "
-                f"{self.findings.columns['open']} behaves like the close. Name the columns, as in "
-                "--columns time=1,open=2,close=3,high=4,low=5."
+                f"{self.findings.columns['open']} behaves like the close. If it is, pass "
+                f"--columns open={close},high={high},low={low},close={open_}."
             )
 
     def check_ranges(self, rows: pl.DataFrame) -> None:
@@ -140,3 +147,49 @@ class Checks:
 def count_where(rows: pl.DataFrame, test: pl.Expr) -> int:
     """Count in a stream, on all cores, which for millions of rows spares whole columns."""
     return int(rows.lazy().select(test.sum()).collect().item())
+
+
+_OPEN, _HIGH, _LOW, _CLOSE, _VOLUME = map(pl.col, (*PRICES, "volume"))
+_TOP, _BOTTOM = pl.max_horizontal(_OPEN, _CLOSE), pl.min_horizontal(_OPEN, _CLOSE)
+# An open over a tenth outside a range that holds the close is a misprint.
+_STRAY_OPEN = ~_OPEN.is_between(_LOW * 0.9, _HIGH * 1.1) & _CLOSE.is_between(_LOW, _HIGH)
+_SPIKY = (_HIGH > 2 * _TOP) | (_LOW * 2 < _BOTTOM)
+_NARROW = (_HIGH < _TOP) | (_LOW > _BOTTOM)
+_WIDENED = {"high": pl.max_horizontal(PRICES), "low": pl.min_horizontal(PRICES)}
+_NO_VOLUME = ~_VOLUME.is_between(0, 1e300).fill_null(False)
+# In order: the column, its fault, the new values, and how that is reported. The bar's own close
+# stands in for its open, as the one price that surely came after the decision to trade.
+_REPAIRS = (
+    ("open", _OPEN.fill_null(0) == 0, {"open": _CLOSE}, "no open, so the close stands in"),
+    ("open", _STRAY_OPEN & (_LOW > 0), {"open": _CLOSE}, "a stray open, so the close stands in"),
+    ("high", _HIGH.fill_null(0) == 0, {"high": _TOP}, "no high, so the open or close stands in"),
+    ("low", _LOW.fill_null(0) == 0, {"low": _BOTTOM}, "no low, so the open or close stands in"),
+    ("volume", _NO_VOLUME, {"volume": pl.lit(0.0)}, "no volume, so it is zero"),
+    ("close", _NARROW, _WIDENED, "high and low widened to cover the open and close"),
+)
+
+
+def repaired(rows: pl.DataFrame, findings: Findings) -> pl.DataFrame:
+    if not any(rows[name].count() for name in PRICES[:3]):
+        rows = rows.with_columns(open=_CLOSE, high=_CLOSE, low=_CLOSE)
+    if "open" not in findings.columns:
+        findings.note("There are no opens, so each bar's close stands in for its open.")
+    if "volume" not in findings.columns:
+        rows = rows.with_columns(volume=0.0)
+    if not count_where(rows, pl.any_horizontal(_SPIKY, *(repair[1] for repair in _REPAIRS))):
+        return rows
+    for name, fault, values, action in _REPAIRS:
+        if len(faulty := rows.filter(fault)):
+            rows = rows.with_columns(
+                pl.when(fault).then(value).otherwise(column).alias(column)
+                for column, value in values.items()
+            )
+            if name in findings.columns:
+                findings.repair(action, faulty, name)
+    if len(spikes := rows.filter(_SPIKY)):
+        findings.note(
+            f"In {counted(len(spikes), 'bar')}, first on "
+            f"{label_of(spikes.row(0, named=True), daily=True)}, the high is over twice the open "
+            "and close, or the low under half. They are kept, and can trip a kill switch."
+        )
+    return rows

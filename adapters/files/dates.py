@@ -1,16 +1,19 @@
-"""One date or time of day, as people and programs spell it."""
+"""Dates, times of day and zones, as people and programs spell them."""
 
 import re
 import unicodedata
 from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
-from adapters.times.hours import HOUR_MS, MINUTE_MS, day_number
+import polars as pl
+
+from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS, day_number
 
 ORDERS = ("dmy", "mdy", "ymd")
 YEARS = range(1800, 2200)
-# Splits a stamp before its time of day. It suits both Python's engine and polars'.
+# Splits a timestamp before its time of day. It suits both Python's engine and polars'.
 DATE_AND_CLOCK = (
     r"^(\d+[./-][0-9A-Za-z]+[./-]\d+|\d\d?[A-Za-z]{3}\d+):(\d\d:\d\d.*)$"
     r"|^(.*?)[\sTD_,;-]*((?:[上下]午\s*)?\d{1,2}(?:[:：时時]\d{1,2}|-[AaPp][Mm]).*)$"
@@ -59,7 +62,7 @@ class Clock(NamedTuple):
     zone: str | None = None  # a name that is no fixed offset
 
 
-def split_stamp(text: str) -> tuple[str, str]:
+def split_timestamp(text: str) -> tuple[str, str]:
     match = re.match(DATE_AND_CLOCK, re.sub(EARLY_CLOCK, r"\1\3 \2", text))
     if match is None:
         return text, ""
@@ -134,3 +137,38 @@ def _with_zone(time_ms: int, zone: str | None) -> Clock:
         minutes = int(offset[2]) * 60 + int(offset[3] or 0)
         return Clock(time_ms, int(f"{offset[1]}{minutes}") * MINUTE_MS)
     return Clock(time_ms, zone=zone or None)
+
+
+def is_zone(name: str) -> bool:
+    try:
+        ZoneInfo(name)
+        pl.Series([0], dtype=pl.Datetime("ms")).dt.replace_time_zone(name)
+    except (KeyError, ValueError, OSError, pl.exceptions.PolarsError):
+        return False
+    return True
+
+
+def to_utc(wall: pl.Series, zone: str) -> pl.Series:
+    """Return null for a time that the zone skips. The rows' order tells one that it repeats."""
+    if zone == "UTC":
+        return wall
+    local = wall.cast(pl.Datetime("ms")).dt
+    utc = local.replace_time_zone(zone, ambiguous="null", non_existent="null")
+    if utc.null_count() > wall.null_count():
+        known = wall.drop_nulls()
+        earlier = wall.is_first_distinct() if known[0] <= known[-1] else wall.is_last_distinct()
+        which = earlier.replace_strict({True: "earliest", False: "latest"})
+        utc = local.replace_time_zone(zone, ambiguous=which, non_existent="null")
+    return utc.dt.epoch("ms")
+
+
+def to_wall(utc: pl.Series, zone: str) -> pl.Series:
+    local = utc.cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)
+    return local.dt.replace_time_zone(None).dt.epoch("ms")
+
+
+def midnights(days: pl.Series, zone: str) -> pl.Series:
+    """Return when each day begins in the zone: at 01:00 where its clocks skip midnight."""
+    distinct = days.unique() * DAY_MS
+    begins = to_utc(distinct, zone).fill_null(to_utc(distinct + HOUR_MS, zone))
+    return (days * DAY_MS).replace_strict(distinct, begins)

@@ -9,14 +9,17 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from adapters.bars import Bar, Bars
+from adapters.bars import Bars
+from adapters.catalogue import save_specification
 from adapters.errors import InputError
+from adapters.market import Instrument
 from adapters.support.disk import sync
 from adapters.times.hours import DAY_MS
 from adapters.times.intervals import format_interval
 from adapters.times.wall_clock import wall_ms
 
 _AKSHARE_SYMBOLS = ("IF", "CSI300")
+_SAVED = ("time_ms", "open", "high", "low", "close", "volume", "funding_rate")
 _CHINA = "Asia/Shanghai"
 
 
@@ -49,15 +52,17 @@ async def download(
     pages = out.with_name(f".{out.name}.pages")
     try:
         pages.mkdir(parents=True, exist_ok=True)
-        fetch = (
-            _from_exchange(wanted, pages, progress) if wanted.exchange else _from_akshare(wanted)
-        )
-        rows = _as_written(await fetch, wanted)
+        if wanted.exchange:
+            frames, instrument = await _from_exchange(wanted, pages, progress)
+        else:
+            frames, instrument = await _from_akshare(wanted), None
+        rows = _as_written(frames, wanted)
         draft = pages / "draft"
         with draft.open("wb") as file:
             rows.write_parquet(file) if out.suffix.lower() == ".parquet" else rows.write_csv(file)
         sync(draft)
         _check(wanted, out, overwrite=overwrite)
+        save_specification(out, instrument, wanted.exchange)
         draft.replace(out)
         shutil.rmtree(pages)
     except OSError as error:
@@ -84,7 +89,7 @@ def _check(wanted: Wanted, out: Path, *, overwrite: bool) -> None:
 
 async def _from_exchange(
     wanted: Wanted, pages: Path, progress: Callable[[int], None]
-) -> list[pl.DataFrame]:
+) -> tuple[list[pl.DataFrame], Instrument]:
     from adapters.crypto.config import CcxtConfig
     from adapters.crypto.venue import CcxtVenue
 
@@ -93,13 +98,13 @@ async def _from_exchange(
     frames, count = [], 0
     try:
         await venue.connect()
-        feed = venue.feed(await venue.instrument(wanted.symbol), wanted.interval_ms)
-        async for bars in feed.pages(*wanted.span_ms):
+        instrument = await venue.instrument(wanted.symbol)
+        async for bars in venue.feed(instrument, wanted.interval_ms).pages(*wanted.span_ms):
             frames.append(_frame(bars))
             progress(count := count + len(bars))
     finally:
         await venue.close()
-    return frames
+    return frames, instrument
 
 
 async def _from_akshare(wanted: Wanted) -> list[pl.DataFrame]:
@@ -120,7 +125,7 @@ async def _from_akshare(wanted: Wanted) -> list[pl.DataFrame]:
 
 
 def _frame(bars: Bars) -> pl.DataFrame:
-    return pl.DataFrame({name: getattr(bars, name) for name in Bar._fields if name != "roll_ratio"})
+    return pl.DataFrame({name: getattr(bars, name) for name in _SAVED})
 
 
 def _as_written(frames: list[pl.DataFrame], wanted: Wanted) -> pl.DataFrame:

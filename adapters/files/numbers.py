@@ -52,38 +52,23 @@ def decimal_mark(
     """Return the prices' decimal mark, or refuse if 1,234 could be read both ways."""
     if mark := proven_mark(prices):
         return mark
-    doubts = [(int(rows[0]), each) for each in prices if len(rows := _doubtful(each).arg_true())]
+    firsts = ((each.str.contains(_DOUBTFUL).index_of(True), each) for each in prices)
+    doubts = [(row, each) for row, each in firsts if row is not None]
     if not doubts:
         return proven_mark(others) or "."
     row, column = min(doubts, key=lambda doubt: doubt[0])
     mark = "." if "." in column[row] else ","
-    if shown := _mark_by_size(prices) or proven_mark(others):
+    if shown := proven_mark(others):
         return shown
-    if mark == "." and separator in (",", ""):
-        return mark
-    if shown := _mark_by_size(others):
-        return shown
-    if (mark == "." or separator == ";") and any(
-        each.str.contains(r"^\d{4,7}$").any() for each in others
+    unmarked_thousands = any(each.str.contains(r"^\d{4,7}$").any() for each in others)
+    if (mark == "." and separator in (",", "")) or (
+        unmarked_thousands and (mark == "." or separator == ";")
     ):
-        return mark  # this file does not mark its thousands
+        return mark
     raise InputError(
         f"{place(row)}: the {'point' if mark == '.' else 'comma'} in {quoted(column[row])} could "
         "mark decimals or thousands. State the decimal mark: --decimal point or --decimal comma."
     )
-
-
-def _doubtful(column: pl.Series) -> pl.Series:
-    return column.str.contains(_DOUBTFUL)
-
-
-def _mark_by_size(columns: list[pl.Series]) -> str | None:
-    """Beside 998, a 1,002 is no small fraction, so the decimal mark is the other one."""
-    for column in (each for each in columns if each.str.contains(r"^\d{3}$").any()):
-        for group, mark in ((".", ","), (",", ".")):
-            if column.str.contains(rf"^\d[{group}]\d{{3}}$").any():
-                return mark
-    return None
 
 
 def read_numbers(cells: pl.Series, mark: str) -> pl.Series:

@@ -9,15 +9,15 @@ class ReadOptions:
     """How to read a price file. Each field is also a command-line option of the same name."""
 
     zone: str | None = None
-    """The zone of stamps that state none, such as Asia/Shanghai. Default: the instrument's."""
+    """The zone of timestamps that state none and, without an instrument, of the trading day."""
     stamps: Literal["open", "close"] | None = None
-    """Whether a stamp marks its bar's open or its close."""
+    """Whether a timestamp marks its bar's open or its close."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     """The order of day, month and year in dates such as 01/02/2024."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark in numbers such as 1,234."""
     duplicates: Literal["first", "last"] | None = None
-    """Which row to keep where different rows have one stamp."""
+    """Which row to keep where different rows have one timestamp."""
     select: str | None = None
     """The instrument to read from a file that holds several."""
     bad_prices: Literal["drop"] | None = None
@@ -28,3 +28,7 @@ class ReadOptions:
     """Columns by name or by number from 1, such as "time=Day,close=5"."""
     sheet: str | None = None
     """The sheet to read from a workbook that has prices on several."""
+    splits: str | None = None
+    """Splits that the file does not state, such as "2000-01-19=2,2000-10-16=2", or "none"."""
+    funding_every: str | None = None
+    """The time between settlements, such as 8h, where rows repeat the funding rate, or "bar"."""

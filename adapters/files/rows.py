@@ -1,4 +1,4 @@
-"""One table's cells as typed rows: `line`, the stamp's columns, the numbers and `symbol`."""
+"""One table's cells as typed rows: `line`, the timestamp's columns, the numbers and `symbol`."""
 
 import re
 from dataclasses import dataclass, replace
@@ -7,35 +7,27 @@ from functools import cached_property
 import polars as pl
 
 from adapters.errors import InputError
-from adapters.files.cells import plain_number
-from adapters.files.columns import PRICES, assign_roles
-from adapters.files.dates import offset_in
-from adapters.files.findings import Findings
-from adapters.files.layout import Layout, Roles, find_layout
-from adapters.files.names import meaning, zone_in
+from adapters.files.columns import EXTRAS, PRICES
+from adapters.files.dates import offset_in, to_utc
+from adapters.files.findings import SHOWN, Findings
+from adapters.files.header import RATE_UNITS, Layout, Roles, meaning, words, zone_in
 from adapters.files.numbers import MARKS, decimal_mark, proven_mark, read_numbers, tidy
 from adapters.files.options import ReadOptions
-from adapters.files.stamps import StampReader
-from adapters.files.tables import Table
-from adapters.files.zones import to_utc
+from adapters.files.tables import Table, plain_number
+from adapters.files.timestamps import TimestampReader
 from adapters.support.wording import quoted
 
 NUMBERS = (*PRICES, "volume", "funding")
+_ALL_NUMBERS = (*NUMBERS, *EXTRAS)
 _LONG_INTEGER = re.compile(r"[1-9][0-9]{8,}")
 _TOTALS = r"(?i)total|sum|average|gesamt|合计|小计|总计|合計|小計|總計"
 
 
-@dataclass(frozen=True)
-class TableRows:
-    frame: pl.DataFrame
-    roles: Roles
-
-
-def read_rows(table: Table, options: ReadOptions, findings: Findings) -> TableRows:
-    layout = find_layout(table)
-    roles = assign_roles(table.name, layout.columns, options)
+def read_rows(
+    table: Table, layout: Layout, roles: Roles, options: ReadOptions, findings: Findings
+) -> pl.DataFrame:
     findings.columns = findings.columns or {role: each.label for role, each in roles.items()}
-    return TableRows(_Reading(table, layout, roles, options, findings).rows(), roles)
+    return _Reading(table, layout, roles, options, findings).rows()
 
 
 @dataclass
@@ -48,12 +40,12 @@ class _Reading:
 
     def rows(self) -> pl.DataFrame:
         options = replace(self.options, date_order="dmy") if "year" in self.roles else self.options
-        rows = StampReader(options, self._place).read(self._dates, self._clocks)
+        rows = TimestampReader(options, self._place).read(self._dates, self._clocks)
         rows = rows.with_columns(self._body["line"], symbol=self._symbols(), **self._numbers())
         if not self.options.zone and (offset_ms := self._named_offset(rows["wall"])) is not None:
             rows = rows.with_columns(pl.col("offset").fill_null(offset_ms).cast(pl.Int32))
         self._check_widths(rows)
-        return self._with_stamps(rows) if rows["wall"].has_nulls() else rows
+        return self._with_timestamps(rows) if rows["wall"].has_nulls() else rows
 
     @cached_property
     def _body(self) -> pl.DataFrame:
@@ -65,7 +57,7 @@ class _Reading:
         return self.table.body(self.layout.first_line, len(self.layout.columns), types)
 
     def _floats(self) -> list[int]:
-        columns = [self.roles[role] for role in NUMBERS if role in self.roles]
+        columns = [self.roles[role] for role in _ALL_NUMBERS if role in self.roles]
         samples = (
             pl.Series(self.roles[r].sample, dtype=pl.String) for r in PRICES if r in self.roles
         )
@@ -103,7 +95,7 @@ class _Reading:
         return wall - to_utc(wall, zone) if (zone := zone_in(name)) else offset_in(name)
 
     def _place(self, row: int) -> str:
-        return self.table.place(self._body["line"][row])
+        return f"{self.table.place_prefix} {self._body['line'][row]}"
 
     def _symbols(self) -> pl.Expr | pl.Series:
         if "symbol" not in self.roles:
@@ -111,7 +103,7 @@ class _Reading:
         return self._cells("symbol").cast(pl.String).str.strip_chars(" \t'\"=").replace("", None)
 
     def _numbers(self) -> dict[str, pl.Series | pl.Expr]:
-        cells = {role: self._cells(role) for role in NUMBERS if role in self.roles}
+        cells = {role: self._cells(role) for role in _ALL_NUMBERS if role in self.roles}
         texts = {role: tidy(each) for role, each in cells.items() if not each.dtype.is_numeric()}
         numbers: dict[str, pl.Series | pl.Expr] = dict.fromkeys(NUMBERS, pl.lit(None, pl.Float64))
         numbers |= {role: _as_floats(each) for role, each in cells.items() if role not in texts}
@@ -119,6 +111,10 @@ class _Reading:
         for role, text in texts.items():
             own_mark = None if role in PRICES or self.options.decimal else proven_mark([text])
             numbers[role] = read_numbers(text, own_mark or mark)
+        for role in (role for role in ("close", "funding") if role in cells):
+            unit = next(filter(None, map(RATE_UNITS.get, words(self.roles[role].label))), None)
+            if unit and not (role in texts and texts[role].str.contains("%").any()):
+                numbers[role] = numbers[role] * unit
         return numbers
 
     def _decimal_mark(self, texts: dict[str, pl.Series]) -> str:
@@ -144,30 +140,31 @@ class _Reading:
                 "columns. Put quotes around numbers that hold the separator, or name each column."
             )
 
-    def _with_stamps(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _with_timestamps(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Drop titles, repeated headers and footers, but no row of prices unless told to."""
-        stampless = rows["wall"].is_null()
-        self._check_repeated_headers(stampless)
+        undated = rows["wall"].is_null()
+        self._check_repeated_headers(undated)
         text = self._dates.cast(pl.String).fill_null("").str.strip_chars()
-        inside = (~stampless).cum_max() & (~stampless).cum_max(reverse=True)
-        priced = stampless & rows["close"].is_finite().fill_null(False)
-        suspect = inside | text.str.contains(r"\d.*\d.*\d.*\d") | stampless.all()
+        inside = (~undated).cum_max() & (~undated).cum_max(reverse=True)
+        priced = undated & rows["close"].is_finite().fill_null(False)
+        suspect = inside | text.str.contains(r"\d.*\d.*\d.*\d") | undated.all()
         lost = priced & suspect & ~text.str.contains(_TOTALS)
-        if lost.any() and (stampless.all() or not self.options.bad_prices):
-            raise self._unreadable(lost.arg_true()[0], like_the_rest=stampless.all())
-        blank = stampless & ~priced & (text == "")
-        self.findings.drop("unreadable stamp", lost.sum())
+        if lost.any() and (undated.all() or not self.options.bad_prices):
+            raise self._unreadable(lost.arg_true()[0], like_the_rest=undated.all())
+        blank = undated & ~priced & (text == "")
+        lines = [f"line {line}" for line in rows["line"].filter(lost).head(SHOWN)]
+        self.findings.drop("unreadable timestamp", lost.sum(), lines)
         self.findings.drop("empty", blank.sum())
-        self.findings.drop("title, header or footer", (stampless & ~lost & ~blank).sum())
-        return rows.filter(~stampless)
+        self.findings.drop("title, header or footer", (undated & ~lost & ~blank).sum())
+        return rows.filter(~undated)
 
     def _unreadable(self, row: int, *, like_the_rest: bool) -> InputError:
         cells = (each[row] for each in (self._dates, self._clocks) if each is not None)
-        stamp = quoted(" ".join(str(cell or "") for cell in cells))
-        fault = f"{self._place(row)}: {stamp} cannot be read as a date or time"
+        timestamp = quoted(" ".join(str(cell or "") for cell in cells))
+        fault = f"{self._place(row)}: {timestamp} cannot be read as a date or time"
         if like_the_rest:
             return InputError(
-                f"{fault}, and nor can any other. Write the stamps like 2024-01-31 or "
+                f"{fault}, and nor can any other. Write the timestamps like 2024-01-31 or "
                 "2024-01-31 09:15, or name their columns with --columns time=NAME,clock=NAME."
             )
         return InputError(
@@ -175,10 +172,10 @@ class _Reading:
             "Correct it, or drop such rows with --bad-prices drop."
         )
 
-    def _check_repeated_headers(self, stampless: pl.Series) -> None:
+    def _check_repeated_headers(self, undated: pl.Series) -> None:
         for role in (role for role in PRICES if role in self.roles):
             cells = self._cells(role).cast(pl.String)
-            for name in cells.filter(stampless).drop_nulls().unique(maintain_order=True).head(1000):
+            for name in cells.filter(undated).drop_nulls().unique(maintain_order=True).head(1000):
                 found, own = meaning(name), self.roles[role].meaning
                 if found and own and found.role != own.role and found.role in PRICES:
                     raise InputError(

@@ -7,9 +7,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from adapters.catalogue import SPECIFICATION_SUFFIX
 from adapters.errors import InputError
 from adapters.files.findings import Findings
 from adapters.support.wording import quoted
@@ -19,7 +21,7 @@ _CHUNK_BYTES = 2**18
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".prn", ".gz", ".zip", ".xlsx", ".xls", ".ods"}
-_SUFFIXES |= {".parquet", ".pq", ".feather", ".arrow", ".ipc"}
+_SUFFIXES |= {".parquet", ".pq", ".feather", ".arrow", ".ipc", ".json"}
 _MAX_CELLS = 50_000_000
 _MAX_NESTING = 2
 _DAMAGE = (EOFError, RuntimeError, ValueError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error)
@@ -34,22 +36,17 @@ class Source(NamedTuple):
         return self.data[:8].startswith(marks)
 
 
+@dataclass
 class _Allowance:
-    """What is left of the size limit, which counts for all the files of one read together."""
+    left_bytes: int = MAX_BYTES  # for all the files of one read together
 
-    def __init__(self) -> None:
-        self._left_bytes = MAX_BYTES
-
-    def check(self, name: str, size_bytes: int) -> None:
-        if size_bytes > self._left_bytes:
+    def check(self, name: str, size_bytes: int, *, spend: bool = False) -> None:
+        if size_bytes > self.left_bytes:
             raise InputError(
                 f"{name} goes past the limit of {MAX_BYTES // 2**30} GiB, unpacked. "
                 "Keep fewer years or instruments in it."
             )
-
-    def spend(self, name: str, size_bytes: int) -> None:
-        self.check(name, size_bytes)
-        self._left_bytes -= size_bytes
+        self.left_bytes -= size_bytes * spend
 
 
 def read_sources(path: Path, findings: Findings) -> Iterator[Source]:
@@ -84,7 +81,8 @@ def _price_files(holder: str, names: list[str], findings: Findings) -> list[str]
     chosen = []
     for name in sorted(names):
         path = PurePath(name.lower())
-        if any(part.startswith((".", "~$", "__macosx")) for part in path.parts):
+        is_hidden = any(part.startswith((".", "~$", "__macosx")) for part in path.parts)
+        if is_hidden or name.endswith(SPECIFICATION_SUFFIX):
             continue
         if path.suffix in _SUFFIXES and path.stem not in ("readme", "license"):
             chosen.append(name)
@@ -99,7 +97,7 @@ def _unpack(
     source: Source, allowance: _Allowance, findings: Findings, depth: int
 ) -> Iterator[Source]:
     if not source.begins_with(_GZIP, _ZIP):
-        allowance.spend(source.name, len(source.data))
+        allowance.check(source.name, len(source.data), spend=True)
         yield source
         return
     if depth > _MAX_NESTING:
@@ -127,7 +125,7 @@ def _unzip(
     with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
         sizes = {entry.filename: entry.file_size for entry in archive.infolist()}
         if _WORKBOOK_PARTS & sizes.keys():
-            allowance.spend(source.name, sum(sizes.values()))
+            allowance.check(source.name, sum(sizes.values()), spend=True)
             _check_sheets(source.name, archive)
             yield source
             return

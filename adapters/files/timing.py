@@ -1,4 +1,4 @@
-"""From stamps as labelled to the UTC time at which each bar opened."""
+"""From timestamps as labelled to the UTC time at which each bar opened."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from adapters.errors import InputError
 from adapters.files.checks import STEP_MS, Checks, count_where
-from adapters.files.labels import label_of
-from adapters.files.layout import Column
+from adapters.files.dates import midnights, to_utc, to_wall
+from adapters.files.findings import Findings, label_of
+from adapters.files.header import Column
 from adapters.files.options import ReadOptions
-from adapters.files.zones import midnights, to_utc, to_wall
 from adapters.support.wording import counted
-from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS, Hours
+from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS, AlwaysOpen, Hours
 from adapters.times.intervals import format_interval
 
 Times = NDArray[np.int64]
@@ -24,18 +24,18 @@ _SHORTEST_DAY_MS = 20 * HOUR_MS
 
 @dataclass(frozen=True)
 class BarClock:
-    """How a file's stamps relate to its bars."""
+    """How a file's timestamps relate to its bars."""
 
     hours: Hours
     interval_ms: int
     at_close: bool = False
-    short_ms: int = 0  # by how much stamps such as 09:59:59.999 fall short of the close
+    short_ms: int = 0  # by how much timestamps such as 09:59:59.999 fall short of the close
 
-    def opens(self, stamps: Times) -> Times:
+    def opens(self, timestamps: Times) -> Times:
         """From a close, step back one interval, but not past the last close or a period's start."""
         if not self.at_close:
-            return stamps
-        closes = stamps + self.short_ms
+            return timestamps
+        closes = timestamps + self.short_ms
         opens = closes - self.interval_ms
         opens[1:] = np.maximum(opens[1:], closes[:-1])
         for row in (0, *np.flatnonzero(np.diff(closes) > self.interval_ms) + 1):
@@ -44,13 +44,13 @@ class BarClock:
         return opens
 
 
-def _sample(stamps: pl.Series, rows: int = _SAMPLE_ROWS) -> Times:
+def _sample(timestamps: pl.Series, rows: int = _SAMPLE_ROWS) -> Times:
     """Return runs of neighbours from the start, the middle and the end."""
-    if len(stamps) <= rows:
-        return stamps.to_numpy()
+    if len(timestamps) <= rows:
+        return timestamps.to_numpy()
     run = rows // 3
-    starts = (0, (len(stamps) - run) // 2, len(stamps) - run)
-    return np.concatenate([stamps.slice(start, run).to_numpy() for start in starts])
+    starts = (0, (len(timestamps) - run) // 2, len(timestamps) - run)
+    return np.concatenate([timestamps.slice(start, run).to_numpy() for start in starts])
 
 
 def is_daily(rows: pl.DataFrame) -> bool:
@@ -59,6 +59,27 @@ def is_daily(rows: pl.DataFrame) -> bool:
     if len(walls) == 1:
         return bool(walls[0] % DAY_MS == 0)
     return bool(np.mean(np.diff(walls) >= _SHORTEST_DAY_MS) > 0.75)
+
+
+def without_live_row(rows: pl.DataFrame, findings: Findings, *, daily: bool) -> pl.DataFrame:
+    """Drop a newest row that holds the moment of the download, or a part of a week or month."""
+    walls = np.unique(_sample(rows["wall"]))
+    if len(walls) < 6 or walls[-1] != rows["wall"].max():
+        return rows
+    steps, past = np.diff(walls), walls % (HOUR_MS if daily else MINUTE_MS)
+    is_off_the_clock = len(np.unique(past[:-1])) == 1 and past[-1] != past[0]
+    usual_ms = np.quantile(steps, 0.25)
+    if is_off_the_clock or (usual_ms > 6 * DAY_MS and steps[-1] < 0.8 * usual_ms):
+        findings.drop_rows("the last bar is unfinished", rows.filter(wall=walls[-1]))
+        return rows.remove(wall=walls[-1])
+    return rows
+
+
+def own_hours(rows: pl.DataFrame, zone: str | None, *, daily: bool) -> Hours:
+    """Without an instrument, a day is a date in the stated zone, or else by the file's offset."""
+    offset_ms = rows["offset"].gather_every(len(rows) // 1000 + 1).median()
+    east = round(offset_ms / HOUR_MS) if isinstance(offset_ms, float) and not daily else 0
+    return AlwaysOpen(zone or (f"Etc/GMT{-east:+}" if east and -12 <= east <= 14 else "UTC"))
 
 
 def stated_close(time: Column, options: ReadOptions) -> bool | None:
@@ -73,9 +94,12 @@ def with_dates(rows: pl.DataFrame, file_zone: str, zone: str, *, at_close: bool)
     if are_epochs and at_close:
         wall = wall - 1
     if (rows["offset"] == 0).fill_null(False).all() and not ((wall + 1) % DAY_MS <= 1).all():
-        # Such stamps are moments and not labels: midnight in Shanghai is 16:00 the day before.
+        # Such timestamps are moments and not labels: midnight in Shanghai is 16:00 the day before.
         local = to_wall(wall, file_zone)
         wall = local if are_epochs or (local % DAY_MS == 0).all() else wall
+    clock = wall % DAY_MS
+    if (clock == 0).any() and clock.is_in([0, DAY_MS - HOUR_MS]).mean() > 0.9:  # type: ignore[operator]
+        wall = wall + HOUR_MS  # summer time moves some midnights to 23:00 of the day before
     days = wall // DAY_MS
     return rows.with_columns(wall=days * DAY_MS, time=midnights(days, zone))
 
@@ -83,7 +107,7 @@ def with_dates(rows: pl.DataFrame, file_zone: str, zone: str, *, at_close: bool)
 def with_times(rows: pl.DataFrame, zone: str, checks: Checks) -> pl.DataFrame:
     wall, offset = rows["wall"], rows["offset"]
     if not offset.has_nulls():
-        checks.findings.zone = "as each stamp states"
+        checks.findings.zone = "as each timestamp states"
         return rows.with_columns(time=wall - offset if (offset != 0).any() else wall)
     checks.findings.zone = zone
     time = to_utc(wall, zone)
@@ -116,7 +140,9 @@ def find_clock(
     short_ms = _shortfall_ms(sample, interval_ms)
     at_close = stated_close(time, checks.options)
     if at_close is None and (at_close := bool(short_ms) or _fits_closes(sample, hours)):
-        checks.findings.note("The stamps fit the bars' closes. If they are opens: --stamps open.")
+        checks.findings.note(
+            "The timestamps fit the bars' closes. If they are opens: --stamps open."
+        )
     checks.findings.stamps = "close" if at_close else "open"
     clock = BarClock(hours, interval_ms, bool(at_close), short_ms)
     _check_hours(rows, clock.opens(sample), clock, checks)
@@ -151,7 +177,7 @@ def _shortfall_ms(times: Times, interval_ms: int) -> int:
 
 
 def _fits_closes(times: Times, hours: Hours) -> bool:
-    """Return whether stamps fall on the ends of trading periods rather than on their starts."""
+    """Return whether timestamps fall on the ends of trading periods rather than on their starts."""
     round_times = times[times % (5 * MINUTE_MS) == 0].tolist()
     edges = [(hours.is_open(ms - 1), hours.is_open(ms)) for ms in round_times]
     return edges.count((True, False)) > 1.5 * edges.count((False, True))

@@ -1,7 +1,9 @@
 """Trading hours and trading days. Times are UTC milliseconds; days count from 1970-01-01."""
 
-from datetime import date, timedelta
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
 from typing import Protocol
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,16 +50,25 @@ class Hours(Protocol):
         """Return the day on which the calendar runs out, if it does."""
 
 
+@dataclass(frozen=True)
 class AlwaysOpen:
-    """A market that never closes. Its trading day is the UTC date."""
+    """A market with no known closing hours. Its trading day is the date in its zone."""
 
-    zone = "UTC"
+    zone: str = "UTC"
 
     def trading_day(self, time_ms: int) -> int:
-        return time_ms // DAY_MS
+        if self.zone == "UTC":
+            return time_ms // DAY_MS
+        return int(self.trading_days(np.array([time_ms]), DAY_MS)[0])
 
     def trading_days(self, open_ms: NDArray[np.int64], interval_ms: int) -> NDArray[np.int64]:
-        return open_ms // DAY_MS
+        days = open_ms // DAY_MS
+        if self.zone == "UTC":
+            return days
+        days, zone = np.unique(np.unique(days)[:, None] + (-1, 0, 1)), ZoneInfo(self.zone)
+        midnights = [datetime.combine(day_date(day), time(), zone) for day in days.tolist()]
+        begins_ms = [int(midnight.timestamp()) * 1000 for midnight in midnights]
+        return days[np.searchsorted(begins_ms, open_ms, side="right") - 1]
 
     def is_open(self, time_ms: int) -> bool:
         return True

@@ -30,16 +30,13 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show how a price file is understood, and what in it is dropped or odd."""
+    from adapters.catalogue import find_instrument
     from adapters.files.description import as_text, describe
     from adapters.market import Instrument
 
-    traded = Instrument(file.name)
-    if market.instrument:
-        from adapters.futures.contracts import load_instrument
-
-        traded = load_instrument(market.instrument, overrides=market.contracts)
+    named = find_instrument(market.instrument, contracts_file=market.contracts, prices=file)
     with progress_bar("Reading"):
-        description = describe(file, reading, traded)
+        description = describe(file, reading, named or Instrument(file.name))
     typer.echo(json.dumps(description, indent=2) if as_json else as_text(description))
 
 

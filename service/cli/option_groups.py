@@ -30,7 +30,7 @@ class InstrumentOptions:
         str | None,
         typer.Option(
             metavar="NAME",
-            help="IF, HSI or MHI. Default: fractional lots and no hours.",
+            help="A future such as IF, or BTC/USDT, or BTC/USDT:USDT. Default: a plain price.",
             autocompletion=lambda: ["IF", "HSI", "MHI"],
         ),
     ] = None
@@ -61,6 +61,13 @@ class BookOptions(InstrumentOptions):
     ] = "default"
     changes: options.Changes = None
     periods: options.Periods = None
+    exchange: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Whose fees a crypto symbol pays. Default: binance."),
+    ] = None
+    funding: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A perpetual's funding settlements.")
+    ] = None
     cost_bps: options.CostBps = None
 
     def table(self) -> dict[str, Any]:
@@ -69,6 +76,8 @@ class BookOptions(InstrumentOptions):
             "preset": self.preset,
             "options": options.strategy_options(self.changes),
             "instrument": self.instrument,
+            "exchange": self.exchange,
+            "funding": self.funding,
             "periods": options.period_names(self.periods),
             "cost_bps": self.cost_bps,
         }

@@ -44,10 +44,13 @@ def _of_daemon(settings: Settings) -> Iterator[tuple[str, str]]:
 
 
 def _of_book(book: BookSettings, settings: Settings) -> Iterator[tuple[str, str]]:
+    venue = settings.venue.name.lower()
     if book.periods and _on_exchange(settings):
         yield "periods", "on an exchange, which never closes"
     if book.file and settings.mode != "replay" and settings.venue.name.lower() != "mqtt":
         yield "file", f"in {settings.mode} mode, whose bars come from the venue"
+    if settings.mode != "replay" and (book.exchange or "").lower() not in ("", venue):
+        yield "exchange", f"in {settings.mode} mode, which trades on the venue"
     if book.read != ReadOptions() and not book.file:
         yield "read", "without `file`"
     elif book.interval and book.read.interval not in (None, book.interval):

@@ -1,8 +1,10 @@
 """From settings to plans: names become instruments, strategies, models and bars."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
+from adapters.catalogue import find_instrument, has_specification, is_crypto
 from adapters.files.tape import Tape, read_tape
 from adapters.market import CostSchedule, Instrument
 from adapters.support.wording import storable
@@ -49,7 +51,7 @@ def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> B
         leverage=book.leverage,
         band=book.band,
         retrain=book.retrain,
-        plain_file=book.instrument is None,
+        plain_file=not instrument.currency,
         variants_tried=book.variants_tried,
     )
     if plan.model and plan.model.card.strategy == strategy.name and not plan.schedule.every_days:
@@ -81,25 +83,38 @@ def future(book: BookSettings, contracts_file: Path | None) -> Instrument:
     return load_instrument(book.instrument or "", book.periods, contracts_file)
 
 
-def book_tape(book: BookSettings, contracts_file: Path | None) -> Tape:
+def book_tape(book: BookSettings, contracts_file: Path | None, venue: str = "") -> Tape:
+    """Read a book's file. A crypto symbol pays the fees of its `exchange`, or else `venue`."""
     assert book.file is not None
-    if book.periods and not book.instrument:
-        raise UserError("Periods belong to an instrument's hours. Name the instrument too.")
-    plain = Instrument(storable(book.file.stem))
-    instrument = future(book, contracts_file) if book.instrument else plain
+    exchange = book.exchange or (venue if is_crypto(book.instrument) else None)
+    named = find_instrument(book.instrument, exchange, book.periods, contracts_file, book.file)
+    instrument = with_stated_costs(named or Instrument(_plain_name(book)), book)
     reading = replace(book.read, interval=book.interval or book.read.interval)
-    return read_tape(
-        book.file,
-        reading,
-        with_stated_costs(instrument, book),
-        chosen_hours_only=book.periods is not None,
-    )
+    if has_specification(book.file):  # a download holds what was settled during each bar
+        reading = replace(reading, funding_every=reading.funding_every or "bar")
+    tape = read_tape(book.file, reading, instrument, book.funding)
+    if instrument.expiries and not tape.instrument.expiries and book.read.select:
+        return replace(tape, instrument=replace(tape.instrument, name=book.read.select.upper()))
+    return tape
+
+
+def _plain_name(book: BookSettings) -> str:
+    """Books that take different markets from one file must not share a name."""
+    assert book.file is not None
+    read = book.read
+    close = re.search(r"(?i)\bclose\s*=([^,]*)", read.columns or "")
+    parts = [read.select or book.file.stem, read.sheet, close and close[1]]
+    return storable(" ".join(part.strip() for part in parts if part))
+
+
+def exchange_of(settings: Settings) -> str:
+    return settings.venue.name if settings.venue.name and settings.venue.is_exchange else ""
 
 
 def replay_books(settings: Settings) -> list[ReplayBook]:
     books, dates = [], settings.replay
     for book in settings.books:
-        tape = book_tape(book, settings.contracts_file)
+        tape = book_tape(book, settings.contracts_file, exchange_of(settings))
         tape.require_bars(dates.first_day, dates.last_day)
         tape = tape.until(dates.last_day)
         plan = book_plan(book, tape.instrument, tape.bars.interval_ms)

@@ -217,7 +217,11 @@ class BookSettings(Section):
     strategy: str
     """ "lstm-ddpg", "rrl", "momentum", "buy-and-hold", a plug-in, or "file.py:Name"."""
     instrument: str | None = None
-    """The venue's symbol, or IF, HSI or MHI. A replay without one has fractional lots."""
+    """A symbol such as BTC/USDT, or a future such as IF. Without one, lots are fractional."""
+    exchange: str | None = None
+    """In a replay, the exchange whose fees a crypto symbol pays. By default the venue's name."""
+    funding: Path | None = None
+    """In a replay, a file of a perpetual's funding settlements: a time and a rate in each row."""
     interval: str | None = None
     """The bar interval, such as "5m" or "1d". A replay takes its file's, or resamples to this."""
     capital: Decimal | None = Field(None, gt=0, le=10**15)

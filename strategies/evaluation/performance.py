@@ -20,12 +20,13 @@ _ROUNDING_NOISE = 1e-14
 def days_a_year(days: Integers) -> int:
     """Return how many of these distinct, rising days make a year.
 
-    Less than a year of daily data is too short to count in, so its weekdays decide.
+    Less than a year of daily data is too short to count in, so its usual weekdays decide.
     """
     gaps = np.diff(days)
     if len(gaps) and (gaps.sum() >= CALENDAR_YEAR_DAYS or gaps.min() >= 5):
         return max(1, round(CALENDAR_YEAR_DAYS / float(gaps.mean())))
-    return _USUAL_YEAR_DAYS.get(len(np.unique(days % 7)), 252)
+    by_weekday = np.bincount(days % 7, minlength=7)
+    return _USUAL_YEAR_DAYS.get(int((by_weekday >= max(1, by_weekday.max() / 2)).sum()), 252)
 
 
 def sharpe_ratio(returns: Floats, periods_a_year: float) -> float:

@@ -4,7 +4,6 @@ from adapters.errors import InputError
 from adapters.files.options import ReadOptions
 from adapters.files.reader import read_prices
 from adapters.futures.contracts import load_instrument
-from adapters.times.hours import AlwaysOpen
 
 
 @pytest.fixture
@@ -16,7 +15,7 @@ def read(tmp_path):
         if isinstance(content, str | bytes):
             path = tmp_path / "prices.csv"
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        hours = load_instrument(instrument).hours if instrument else AlwaysOpen()
+        hours = load_instrument(instrument).hours if instrument else None
         return read_prices(path, ReadOptions(**options), hours, contracts_of=instrument)
 
     return read

@@ -2,6 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
+from service.config.loading import settings_from_options
+from service.config.resolving import book_tape
+
 PRICES = [
     (4100.5, 4130.25, 4090.75, 4120.5),
     (4121.5, 4160.25, 4110.75, 4150.5),
@@ -42,3 +45,8 @@ def utc_of(prices):
 
 def labels_of(prices):
     return [prices.label(ms) for ms in prices.bars.time_ms]
+
+
+def tape_of(path, **book):
+    settings = settings_from_options(books=[{"file": path, "strategy": "momentum", **book}])
+    return book_tape(settings.books[0], None)

@@ -1,15 +1,19 @@
 """`tillerd data inspect` and `tillerd data download`."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pandas as pd
 import pytest
 
+from adapters.catalogue import find_instrument
+from adapters.crypto.config import CcxtConfig
+from adapters.crypto.venue import CcxtVenue
 from adapters.errors import InputError, VenueError
 from adapters.files.download import Wanted, download
 from adapters.times.hours import DAY_MS, HOUR_MS
-from tests.adapters.files.samples import closes_at
+from tests.adapters.files.samples import closes_at, tape_of
 from tests.in_process import tillerd
 from tests.venues.server import FakeVenue, sp500_rows
 
@@ -54,6 +58,24 @@ def test_with_an_instrument_a_holiday_is_no_gap_and_a_jump_at_expiry_is_a_roll(i
     assert [(j["time"], j["looks_like"]) for j in found["largest_jumps"]] == [
         ("2024-03-18", "a roll")
     ]
+
+
+@pytest.mark.parametrize("exchange", ["binance", "binanceusdm", "bybit", "okx"])
+async def test_a_download_is_backtested_as_the_market_that_paper_mode_trades(tmp_path, exchange):
+    out = tmp_path / "btc.csv"
+    with FakeVenue(exchange, interval_ms=HOUR_MS, history_bars=50) as fake:
+        first_day = datetime.fromtimestamp(fake.start_ms / 1000, UTC).date()
+        wanted = Wanted(fake.symbol, exchange, HOUR_MS, first_day, None, fake.url)
+        await download(wanted, out, print, overwrite=False)
+        venue = CcxtVenue(CcxtConfig(exchange, base_url=fake.url))
+        await venue.connect()
+        paper = await venue.instrument(fake.symbol)
+        await venue.close()
+    assert replace(tape_of(out).instrument, funding_is_assumed=False) == paper
+    offline = find_instrument(fake.symbol, exchange)
+    assert offline.costs.on(0).fee_rate == paper.costs.on(0).fee_rate
+    assert offline.spot_asset == paper.spot_asset
+    assert tape_of(out, instrument="ETH/USDT").instrument.spot_asset == "ETH"
 
 
 def test_reading_options_reach_the_reader(inspect):
@@ -101,7 +123,7 @@ async def test_a_broken_download_leaves_no_file_and_resumes(read, tmp_path):
     bars = read(out).bars
     assert len(bars) >= 3499
     assert bars.time_ms.tolist() == [fake.start_ms + n * HOUR_MS for n in range(len(bars))]
-    assert [path.name for path in tmp_path.iterdir()] == [out.name]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [out.name, f"{out.name}.spec.json"]
 
 
 async def test_a_download_never_overwrites_unasked(tmp_path):

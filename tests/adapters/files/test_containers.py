@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import random
 import zipfile
 from datetime import datetime, time
@@ -45,6 +46,7 @@ def workbook(**sheets):
         *(("日期,收盘,最高,最低,开盘", each) for each in ("gbk", "utf-8-sig", "utf-16", "gb18030")),
         ("日期,收盤價,最高價,最低價,開盤價", "big5"),
         ("日期,收盤,最高,最低,開盤", "big5"),
+        ("日付,終値,高値,安値,始値", "cp932"),
         ("Datum,Schluß,Höchst,Tief,Eröffnung", "cp1252"),
         ("Datum,Schluss,Hoch,Tief,Eröffnung", "cp1252"),
     ],
@@ -65,6 +67,20 @@ def test_text_is_read_in_its_encoding(read, header, encoding):
 )
 def test_archives_are_unpacked(read, content):
     assert prices_of(read(content)) == PRICES
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_freqtrades_json_is_read(read, pack, indent):
+    rows = [[int(t.timestamp()) * 1000, *bar, 7.5] for t, bar in zip(MINUTES, PRICES, strict=True)]
+    prices = read(pack(json.dumps(rows, indent=indent).encode()))
+    assert (times_of(prices), prices_of(prices)) == (MINUTES, PRICES)
+
+
+def test_binary_prices_are_refused_whatever_numbers_are_left(refusal):
+    buffer = io.BytesIO()
+    pl.DataFrame({"close": [b"a", b"b"], "date": DAYS[:2], "size": [1, 2]}).write_parquet(buffer)
+    assert "the price columns are binary" in refusal(buffer.getvalue())
 
 
 def test_a_folder_joins_overlapping_files_of_any_kind(read, tmp_path):

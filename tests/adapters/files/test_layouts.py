@@ -54,7 +54,6 @@ DAILY = [
     ("date,IF.open,IF.high,IF.low,IF.close,IF.open_oi,IF.close_oi", "{t:%F}," + OHLC + ",77,78"),
     ("날짜,종가,시가,고가,저가", "{t:%F},{c},{o},{h},{l}"),
     ("Дата,Цена,Откр.,Макс.,Мин.", "{t:%d.%m.%Y},{c},{o},{h},{l}"),
-    ("Datum,Otevreni,Nejvyssi,Nejnizsi,Zavreni,Objem", "{t:%F}," + OHLC + ",{v}"),
     ("id,created_at,trade_date,open_price,high_price,low_price,close_price", "{i},2025-01-01 10:00:0{i},{t:%F}," + OHLC),
     ("id,update time,date,open,high,low,close", "{i},2025-01-01 10:00:0{i},{t:%F}," + OHLC),
     ("timestamp,date,open,high,low,close", "2025-01-01 10:00:00,{t:%F}," + OHLC),
@@ -141,6 +140,7 @@ def test_a_layout_reads_with_no_option(read, header, row, times):
         ("observation_date,SP500", "{t:%F},{c}"),
         ("snapped_at,price,market_cap,total_volume", "{t:%F %T} UTC,{c},9,{v}"),
         ("Date,Close Price,Adj Close", "{t:%F},{c},{x}"),
+        ("Date,Adj Close,Open", "{t:%F},{c},{x}"),
         ("Date,Close,Band High,Band Low", "{t:%F},{c},{h},{l}"),
         ("", "{t:%F},{c}"),
     ],
@@ -152,7 +152,7 @@ def test_closes_alone_make_flat_bars(read, header, row):
 
 
 @pytest.mark.parametrize(
-    "name", ["Adj Close", "adjclose", "Prev Close", "pre_close", "Settle", "昨收盘", "今结算"]
+    "name", ["Amount", "v", "Prev Close", "pre_close", "Settle", "昨收盘", "今结算"]
 )
 def test_another_price_is_the_close_only_when_named_so(read, refusal, name):
     text = table(f"Date,{name}", "{t:%F},{c}")
@@ -183,6 +183,32 @@ def test_instruments_side_by_side_need_choosing(read, refusal, header):
     assert (bars.open[0], bars.close[0]) == (PRICES[0][0], PRICES[0][3])
 
 
+@pytest.mark.parametrize(
+    "names", ["AAPL,AMZN,MSFT,C", "AAPL,C,V,T", "AAPL,LOW,NAV,X,Y,Z", "AAPL,C,O,H,L", "aapl,b,d,e"]
+)
+def test_a_column_for_each_ticker_needs_choosing(read, refusal, names):
+    others = ["{h}", "{l}", "{c}", "30.5", "40.5"][: names.count(",")]
+    text = table(f"date,{names}", ",".join(["{t:%F}", "{o}", *others]))
+    assert "--select" in refusal(text)
+    for options in ({"select": "AAPL"}, {"columns": "close=2"}):
+        prices = read(text, **options)
+        assert (times_of(prices), prices_of(prices)) == (DAYS, [(bar[0],) * 4 for bar in PRICES])
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("date,ts_init", "{s}000"), ("date,x,note", "{v},text"), ("date,c,volume", "{c},{v}")],
+)
+def test_a_leftover_or_lone_letter_is_never_the_close(refusal, header, row):
+    assert "--columns" in refusal(table(header, "{t:%F}," + row))
+
+
+def test_the_columns_that_a_message_suggests_are_right_for_its_file(read, refusal):
+    text = table("", "AAPL,{s},{c},{l},{h},{o}")
+    suggested = refusal(text).rpartition("--columns ")[2].rstrip(".")
+    assert prices_of(read(text, columns=suggested)) == PRICES
+
+
 def test_an_unnamed_mean_price_is_not_the_volume(read):
     assert read(table("", "{s}," + OHLC + ",{x},{v},9")).bars.volume[0] == 1500
 
@@ -197,7 +223,7 @@ def test_a_chart_study_with_bars_of_its_own_needs_choosing(refusal):
         ("Date,Close", "{t:%Y}-0{i},{c}", "nor can any other"),
         ("Date,Close", "{t:%F},{c} bushels", "in every other row"),
         ("Date,Close", "{t:%F},{o},{h},{l},{c}", "more than the table's 2 columns"),
-        ("[", "[{s}000," + OHLC + "],", "JSON"),
+        ("{", '"{s}000": {c},', "JSON"),
         ("<html><table>", "<tr><td>{t:%F}</td><td>{c}</td></tr>", "web page"),
     ],
 )

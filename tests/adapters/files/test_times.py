@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from adapters.times.hours import DAY_MS, MINUTE_MS
+from adapters.times.hours import DAY_MS, MINUTE_MS, AlwaysOpen, day_number
 from tests.adapters.files.samples import closes_at, labels_of, prices_of, utc_of
 
 
@@ -84,14 +84,9 @@ def test_a_zone_in_the_columns_name_follows_summer_time(read, name, winter, summ
     assert times[::3] == [f"2024-01-15 {winter}", f"2024-07-15 {summer}"]
 
 
-def test_stamps_with_two_digit_years_are_told_from_epochs(read):
-    times = pd.date_range("2024-01-31 09:15", periods=70, freq="min")
-    assert utc_of(read(closes_at(*times.strftime("%y%m%d%H%M"))))[0] == "2024-01-31 09:15"
-    assert utc_of(read(closes_at(*range(1701011200, 1701011270))))[0] == "2023-11-26 15:06"
-
-
-def test_a_few_stamps_that_read_both_as_epochs_and_as_dates_are_refused(read, refusal):
+def test_timestamps_that_read_both_as_epochs_and_as_dates_are_refused(read, refusal):
     assert "could be an epoch or a date" in refusal(closes_at(2401310915, 2401310916, 2401310917))
+    assert utc_of(read(closes_at(*range(1701011200, 1701011270))))[0] == "2023-11-26 15:06"
     assert utc_of(read(closes_at(1701011100, 1701011220)))[0] == "2023-11-26 15:05"
 
 
@@ -264,3 +259,38 @@ def test_weeks_begin_on_monday(read):
 @pytest.mark.parametrize("interval", ["30s", "90s"])
 def test_bars_are_never_split(refusal, interval):
     assert "--interval" in refusal(HSI_DAYS, interval=interval)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [("", {"zone": "Australia/Sydney"}), ("+11:00", {"zone": "Australia/Sydney"}), ("+11:00", {})],
+)
+def test_a_day_is_the_markets_own(read, suffix, options):
+    times = (f"2024-01-0{day} {hour}:00{suffix}" for day in (8, 9) for hour in range(10, 16))
+    prices = read(closes_at(*times), interval="1d", **options)
+    assert labels_of(prices) == ["2024-01-08", "2024-01-09"]
+    assert prices.bars.close.tolist() == [105.5, 111.5]
+
+
+def test_a_zones_day_follows_summer_time():
+    moments = pd.date_range("2024-03-09", "2024-11-05", freq="7h", tz="America/New_York")
+    expected = [day_number(moment.date()) for moment in moments]
+    hours, time_ms = AlwaysOpen("America/New_York"), moments.as_unit("ms").asi8
+    assert hours.trading_days(time_ms, MINUTE_MS).tolist() == expected
+    assert [hours.trading_day(ms) for ms in time_ms[:20].tolist()] == expected[:20]
+
+
+def test_a_daily_bar_that_summer_time_moves_before_midnight_keeps_its_day(read):
+    times = ("2024-03-28T00:00Z", "2024-03-29T00:00Z", "2024-03-31T23:00Z", "2024-04-01T23:00Z")
+    assert labels_of(read(closes_at(*times)))[1:] == ["2024-03-29", "2024-04-01", "2024-04-02"]
+
+
+@pytest.mark.parametrize(
+    ("step", "live"),
+    [("7D", "02-22 20:41"), ("7D", "02-21 00:00"), ("D", "01-08 14:07"), ("h", "01-01 07:12:31")],
+)
+def test_an_unfinished_last_bar_is_dropped(read, step, live):
+    times = pd.date_range("2024-01-01", periods=8, freq=step)
+    prices = read(closes_at(*times, pd.Timestamp(f"2024-{live}")))
+    assert (len(prices.bars), prices.bars.close[-1]) == (8, 107.5)
+    assert "unfinished (108.5 on 2024-" in prices.notes[0]

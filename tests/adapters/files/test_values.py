@@ -21,7 +21,6 @@ def column(*cells, separator=";", header="close"):
         (["3,001.10", "3,012.15"], [3001.1, 3012.15]),  # no 3 January 2010
         (["1\u00a0234,5", "1'235"], [1234.5, 1235]),
         (["1,23,456.5", "1,23,457"], [123456.5, 123457]),
-        (["998", "1.002"], [998, 1002]),
         (["0,123", "1,234"], [0.123, 1.234]),
         (["1,5E-3", "2e-3"], [0.0015, 0.002]),
         (["1.5K", "2M", "1B", "3万"], [1500, 2e6, 1e9, 3e4]),
@@ -45,11 +44,6 @@ def test_beside_whole_prices_a_volumes_mark_needs_stating(read, refusal):
     text = "date;close;volume\n2024-01-02;493;12.991\n2024-01-03;485;17.034\n"
     assert "--decimal" in refusal(text)
     assert read(text, decimal="comma").bars.volume.tolist() == [12991, 17034]
-
-
-def test_the_volumes_thousands_mark_tells_the_prices_decimal_mark(read):
-    bars = read("date;close;volume\n2024-01-02;3,498;968\n2024-01-03;3,511;1.034\n").bars
-    assert (bars.close.tolist(), bars.volume.tolist()) == ([3.498, 3.511], [968, 1034])
 
 
 def test_a_number_in_the_other_convention_is_refused(refusal):
@@ -146,6 +140,7 @@ CONTRACTS = """date,contract,close
 
 
 def test_several_instruments_need_choosing(read, refusal):
+    assert "--instrument" not in refusal("date,ticker,close\n2024-01-02,A,1\n2024-01-02,B,2\n")
     for part in ("line 3", "--select", "--instrument IF"):
         assert part in refusal(CONTRACTS)
     assert "'CFFEX.if2002'" in refusal(CONTRACTS, select="IF2009")

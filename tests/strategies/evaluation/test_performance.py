@@ -68,3 +68,10 @@ def test_scattered_days_keep_the_year_of_the_whole():
 )
 def test_a_year_has_the_trading_days_of_the_data(days, expected):
     assert days_a_year(days) == expected
+
+
+def test_a_stray_saturday_does_not_lengthen_the_year():
+    days = np.arange(4, 4 + 140)  # from a Monday
+    weekdays = (days - 4) % 7
+    assert days_a_year(days[(weekdays < 5) | (days == 9)]) == 252
+    assert days_a_year(days[weekdays < 6]) == 313
