@@ -18,6 +18,7 @@ from adapters.futures.hours import (
     NIGHT,
     FuturesHours,
     Timetable,
+    parse_clock,
     parse_span,
 )
 from adapters.futures.terms import CostTerms, Terms, read_terms
@@ -32,6 +33,8 @@ def load_instrument(
     name = name.strip().upper()
     terms = read_terms(name, overrides)
     calendar = _calendar(terms)
+    hours = _hours(name, terms, calendar, periods)
+    every_period = frozenset(hours.timetables[-1])
     return Instrument(
         name=name,
         currency=terms.currency,
@@ -42,7 +45,10 @@ def load_instrument(
         margin_rate=terms.margin_rate,
         price_limit=terms.price_limit,
         costs=_cost_schedule(terms),
-        hours=_hours(name, terms, calendar, periods),
+        hours=hours,
+        exchange_hours=None
+        if hours.chosen >= every_period
+        else replace(hours, chosen=every_period),
         expiries=MonthlyExpiries(
             name, calendar, terms.last_trading_day, terms.months, terms.roll_days_before
         ),
@@ -98,7 +104,8 @@ def _hours(
             f"{name} cannot trade in the periods {list(periods)}. "
             f"Choose among {', '.join(timetables[-1])}."
         )
-    return FuturesHours(calendar, first_days, timetables, chosen, _days(terms.no_night))
+    early = parse_clock(terms.half_day_close) if terms.half_day_close else None
+    return FuturesHours(calendar, first_days, timetables, chosen, _days(terms.no_night), early)
 
 
 def _timetable(name: str, spans: Mapping[str, str]) -> Timetable:

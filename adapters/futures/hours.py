@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, time, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -45,11 +45,16 @@ class FuturesHours:
     timetables: tuple[Timetable, ...] = field(hash=False)
     chosen: frozenset[str]
     no_night: frozenset[int]
+    half_day_close: int | None = None  # in minutes from midnight; by default, the first period's
     _days: dict[int, _Day] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def zone(self) -> str:
         return self.calendar.zone
+
+    def by_day(self) -> Self:
+        """Return the regular hours, whichever periods were chosen."""
+        return replace(self, chosen=frozenset(DAY_PERIODS))
 
     def trading_day(self, time_ms: int) -> int:
         day = time_ms // DAY_MS - 1
@@ -139,7 +144,8 @@ class FuturesHours:
     def _periods_opening_on(self, day: int) -> dict[str, Period]:
         timetable = dict(self.timetables[bisect_right(self.first_days, day, lo=1) - 1])
         if day in self.calendar.half_days:
-            timetable = dict([min(timetable.items(), key=lambda entry: entry[1])])
+            name, (opens, closes) = min(timetable.items(), key=lambda entry: entry[1])
+            timetable = {name: (opens, self.half_day_close or closes)}
         if day in self.no_night or not self.calendar.trades_on(day):
             timetable.pop(NIGHT, None)
         return {
@@ -156,9 +162,13 @@ class FuturesHours:
         return day_number(moment.date())
 
 
+def parse_clock(text: str) -> int:
+    return int(text[:2]) * 60 + int(text[3:])
+
+
 def parse_span(text: str) -> tuple[int, int]:
     """Read "17:15-03:00" as minutes from the midnight before it opens."""
-    opens, closes = (int(clock[:2]) * 60 + int(clock[3:]) for clock in text.split("-"))
+    opens, closes = map(parse_clock, text.split("-"))
     return opens, closes if closes > opens else closes + MINUTES_A_DAY
 
 

@@ -42,6 +42,7 @@ class Terms(_Strict):
     calendar: str
     closures: tuple[date, ...] = ()
     half_days: tuple[date, ...] = ()
+    half_day_close: str | None = Field(None, pattern=rf"^{_CLOCK}$")
     no_night: tuple[date, ...] = ()
     last_trading_day: ExpiryRule
     months: frozenset[Annotated[int, Field(ge=1, le=12)]] = Field(

@@ -1,89 +1,142 @@
-"""Positions and equity of one IB account."""
+"""One IB account: its value, and its orders, executions and positions as IB last listed them."""
 
 import asyncio
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from functools import lru_cache
 
-from ib_async import IB, Fill
+import ib_async as ib
 
 from adapters.errors import VenueError
 from adapters.ibkr.gateway import Gateway
-from adapters.ibkr.orders import amount, corrected, executed
-from adapters.market import ZERO
+from adapters.ibkr.orders import amount, corrected, is_inactive
+from adapters.market import Account
+from adapters.support.waiting import loop_s
 
-_CONTRACTS_REMEMBERED = 3
+_Values = dict[tuple[str, str], Decimal]
 # Newer gateways put a prefix on what concerns one currency, and not the whole account.
 _TAGS = {
     "NetLiquidation": "NetLiquidation",
+    "MaintMarginReq": "MaintMarginReq",
     "ExchangeRate": "ExchangeRate",
     "$LEDGER-ExchangeRate": "ExchangeRate",
 }
 
 
-@dataclass
-class _Tally:
-    """One contract's executions. It outlasts a connection, which knows only the present day's."""
+@dataclass(frozen=True)
+class Snapshot:
+    """IB's lists at one moment. The client goes on updating the orders, and adding executions."""
 
-    quantities: dict[str, Decimal] = field(default_factory=dict)
-    traded: Decimal = ZERO
-    unexplained: Decimal | None = None  # the position less `traded`, when they last agreed
-
-    def add(self, fills: dict[str, Fill]) -> None:
-        for fill_id, fill in fills.items():
-            quantity = executed(fill)
-            self.traded += quantity - self.quantities.get(fill_id, ZERO)
-            self.quantities[fill_id] = quantity
+    client: ib.IB
+    positions: dict[int, Decimal]  # by contract id
+    orders: list[ib.Trade]
 
 
 class IbAccount:
     def __init__(self, gateway: Gateway, name: str) -> None:
         self._gateway, self.name = gateway, name
-        self._tally = lru_cache(_CONTRACTS_REMEMBERED)(lambda _contract_id: _Tally())
+        self._latest: Snapshot | None = None
+        self._followed: dict[int, tuple[ib.Trade, float]] = {}  # our orders, and when last seen
+        self._dismissed: set[int] = set()  # inactive orders that we have cancelled
+        self._last_values: _Values = {}
 
-    async def position(self, contract_id: int) -> Decimal:
-        """IB reports a position some time after its executions, so wait until the two agree."""
-        config, loop = self._gateway.config, asyncio.get_running_loop()
-        tally, deadline_s = self._tally(contract_id), loop.time() + config.position_lag_s
-        while True:
-            held, fills = await self._position_and_fills(contract_id)
-            tally.add(fills)
-            if tally.unexplained in (None, held - tally.traded) or loop.time() > deadline_s:
-                tally.unexplained = held - tally.traded
-                return held
-            await asyncio.sleep(config.poll_s)
+    @property
+    def latest(self) -> Snapshot | None:
+        """The last snapshot, while the connection that keeps it up to date lasts."""
+        return self._latest if self._latest and self._latest.client.isConnected() else None
 
-    async def equity(self, currency: str) -> Decimal:
+    def refresh(self) -> asyncio.Future[Snapshot]:
+        """Ask for all three lists in one round trip, which every book shares."""
+        return self._gateway.listing("the orders and positions", self._snapshot)
+
+    def follow(self, trade: ib.Trade) -> None:
+        """Count an order that was just sent as working, before any list shows it."""
+        self._followed[id(trade)] = trade, loop_s()
+
+    def unfollow(self, refused: ib.Trade) -> None:
+        self._followed.pop(id(refused), None)
+
+    def orders(self, snapshot: Snapshot, contract_id: int) -> list[ib.Trade]:
+        """Return the orders that were listed or have been sent since. Some may have ended."""
+        trades = {id(trade): trade for trade in snapshot.orders}
+        trades |= {key: trade for key, (trade, _) in self._followed.items()}
+        return [trade for trade in trades.values() if trade.contract.conId == contract_id]
+
+    def executions(self, client: ib.IB, wanted: Callable[[ib.Fill], bool]) -> dict[str, ib.Fill]:
+        own = (fill for fill in client.fills() if fill.execution.acctNumber == self.name)
+        return corrected(filter(wanted, own))
+
+    async def value(self, currency: str) -> Account:
+        """IB pays a future's running profit into cash, so it has no figure that prices leave be."""
         values = await self._values()
         for (tag, base), value in values.items():
             if tag == "NetLiquidation":
                 if rate := _rate(values, base, currency):
-                    return (value * rate).quantize(Decimal("0.01"))
+                    return Account((value * rate).quantize(Decimal("0.01")), base_rate=rate)
                 raise VenueError(
                     f"IB gave no rate from {base} to {currency}. "
                     "Hold a little of each in the account."
                 )
         raise VenueError(f"IB gave no net liquidation value for the account {self.name}.")
 
-    async def rate(self, currency: str, into: str) -> Decimal | None:
-        return Decimal(1) if currency == into else _rate(await self._values(), currency, into)
+    async def needs_no_margin(self) -> bool:
+        """Say whether IB's valuation bears out that the account holds nothing."""
+        try:
+            values = {tag: value for (tag, _), value in (await self._values()).items()}
+        except VenueError:
+            return False
+        return bool(values.get("NetLiquidation")) and values.get("MaintMarginReq") == 0
 
-    async def _position_and_fills(self, contract_id: int) -> tuple[Decimal, dict[str, Fill]]:
-        async def ask(client: IB) -> tuple[Decimal, dict[str, Fill]]:
-            positions = await client.reqPositionsAsync()
-            held = {(each.account, each.contract.conId): each.position for each in positions}
-            fills = corrected(
-                fill
-                for fill in client.fills()
-                if (fill.execution.acctNumber, fill.contract.conId) == (self.name, contract_id)
-            )
-            return amount(held.get((self.name, contract_id))), fills
+    def rate(self, currency: str, into: str) -> Decimal | None:
+        """Return the rate at the last valuation."""
+        return _rate(self._last_values, currency, into)
 
-        return await self._gateway.listing("the positions", ask)
+    async def _snapshot(self, client: ib.IB) -> Snapshot:
+        asked_s = loop_s()
+        # The executions come last, so that they explain whatever the other two lists show.
+        positions, trades, _ = await asyncio.gather(
+            client.reqPositionsAsync(),
+            client.reqAllOpenOrdersAsync(),
+            client.reqExecutionsAsync(ib.ExecutionFilter(acctCode=self.name)),
+        )
+        # News of an order that arrives meanwhile lands in the list too, even of its end.
+        orders = [
+            trade
+            for trade in {trade.order.permId: trade for trade in trades}.values()
+            if trade.order.account == self.name and trade.order.orderRef
+        ]
+        self._follow_on(client, orders, asked_s)
+        self._dismiss(client, [trade.order for trade in orders if is_inactive(trade)])
+        held = {p.contract.conId: amount(p.position) for p in positions if p.account == self.name}
+        self._latest = Snapshot(client, held, orders)
+        return self._latest
 
-    async def _values(self) -> dict[tuple[str, str], Decimal]:
+    def _follow_on(self, client: ib.IB, listed: list[ib.Trade], asked_s: float) -> None:
+        """A list can be late or blank, so an order does not end just by being left out of one."""
+        config, now_s = self._gateway.config, loop_s()
+        is_same_connection = self._latest is not None and self._latest.client is client
+        self._followed = {
+            key: (trade, seen_s)
+            for key, (trade, seen_s) in self._followed.items()
+            if is_same_connection
+            and asked_s <= seen_s + (config.position_lag_s if trade.isActive() else 0)
+        } | {id(t): (t, now_s) for t in listed if t.order.clientId == config.client_id}
+
+    def _dismiss(self, client: ib.IB, inactive: list[ib.Order]) -> None:
+        """An inactive order was rejected, or is parked. Cancel it once, so that it cannot wake."""
+        for ticket in inactive:
+            is_ours = ticket.clientId == self._gateway.config.client_id
+            if is_ours and ticket.permId not in self._dismissed:
+                client.client.cancelOrder(ticket.orderId, "")  # type: ignore[no-untyped-call]
+        self._dismissed = {ticket.permId for ticket in inactive}
+
+    async def _values(self) -> _Values:
+        return await self._gateway.shared("the account's value", self._ask_values)
+
+    async def _ask_values(self) -> _Values:
         """Ask afresh: a standing subscription is brought up to date only every three minutes."""
         async with self._gateway.request("the account's value") as client:
+            client.wrapper.accountValues.clear()  # or an empty answer would pass for the last one
             request_id = client.client.getReqId()
             answered = client.wrapper.startReq(request_id)  # type: ignore[no-untyped-call]
             client.client.reqAccountUpdatesMulti(request_id, self.name, "", False)  # type: ignore[no-untyped-call]
@@ -92,18 +145,24 @@ class IbAccount:
             finally:
                 if client.isConnected():
                     client.client.cancelAccountUpdatesMulti(request_id)  # type: ignore[no-untyped-call]
-            values = client.accountValues(self.name)
+            listed = client.accountValues(self.name)
+        unvalued = VenueError(f"IB has not yet valued the account {self.name}.")
+        # IB says so while its servers reset, and its figures may then be wrong.
+        if any((each.tag, each.value) == ("AccountReady", "false") for each in listed):
+            raise unvalued
         try:
-            return {
+            values = {
                 (_TAGS[each.tag], each.currency): Decimal(each.value)
-                for each in values
+                for each in listed
                 if each.tag in _TAGS
             }
         except InvalidOperation as error:
-            raise VenueError(f"IB has not yet valued the account {self.name}.") from error
+            raise unvalued from error
+        self._last_values = values or self._last_values
+        return values
 
 
-def _rate(values: dict[tuple[str, str], Decimal], currency: str, into: str) -> Decimal | None:
+def _rate(values: _Values, currency: str, into: str) -> Decimal | None:
     """IB states what one unit of each currency in the account is worth in its base currency."""
     if currency == into:
         return Decimal(1)

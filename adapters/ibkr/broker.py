@@ -2,27 +2,50 @@
 
 IB has no reduce-only flag. In its place this keeps one rule: our working orders that close a
 position never add up to more than that position. So whatever closes a position first has our
-resting stop cancelled, and is then cut to what is still held.
+resting stop cancelled, and is then cut to what is held and not yet spoken for. That cut and the
+sending happen with no wait between them, so calls may overlap, and may be cancelled at any point.
 """
 
 import asyncio
-from collections.abc import Sequence
-from datetime import UTC, datetime
+from collections.abc import Awaitable, Container, Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 import ib_async as ib
 from ib_async.util import UNSET_DOUBLE
 
-from adapters.errors import OrderRefusedError, VenueError
-from adapters.ibkr.account import IbAccount
+from adapters.errors import OrderRefusedError, OrderWithdrawnError, VenueError
+from adapters.ibkr.account import IbAccount, Snapshot
 from adapters.ibkr.gateway import Gateway
-from adapters.ibkr.orders import STOP, amount, corrected, from_ticket, to_ticket
-from adapters.ibkr.placing import place
-from adapters.market import ZERO, Account, Fill, Instrument, Order, OrderReport, Payment
+from adapters.ibkr.orders import (
+    STOP,
+    amount,
+    executed,
+    from_ticket,
+    has_ended,
+    is_working,
+    side,
+    to_ticket,
+)
+from adapters.ibkr.placing import Placer
+from adapters.ibkr.position import Position
+from adapters.market import (
+    ZERO,
+    Account,
+    AccountTrade,
+    Fill,
+    Instrument,
+    Order,
+    OrderReport,
+    Payment,
+)
 from adapters.ports import Confirm, always_wanted
+from adapters.support.waiting import loop_s
 
-_CLOCK_MARGIN_S = 3600
-_ORDER_CANCELLED = 202
+_CONTRACTS_REMEMBERED = 3
+_PATIENCE_S = 0.25  # for fresh lists, before an exit goes by the last ones and the news since
+_LONG_OUTAGE_S = 600.0  # executions made in one may be gone by its end
+_COMMISSION_WAIT_MS = 10_000  # IB may never tell us that of another client's trade
 
 
 class IbBroker:
@@ -30,158 +53,237 @@ class IbBroker:
 
     def __init__(self, gateway: Gateway, account: IbAccount, instrument: Instrument) -> None:
         self._gateway, self._account, self._instrument = gateway, account, instrument
-        self._sending = asyncio.Lock()
-        self._last_held: dict[str, Decimal] = {}
-        self._dismissed: dict[str, set[int]] = {}  # inactive orders that we have cancelled
+        self._placer = Placer(gateway, account, instrument)
+        lag_s = gateway.config.position_lag_s
+        self._position = lru_cache(_CONTRACTS_REMEMBERED)(lambda _contract_id: Position(lag_s))
+        self._compared: dict[int, tuple[int, float]] = {}  # by contract: which connection, and when
+        self._exits_waiting = 0
 
     @property
     def request_lifetime_s(self) -> float:
-        return 3 * self._gateway.config.timeout_s
+        return self._gateway.config.timeout_s
 
     async def position(self, symbol: str) -> Decimal:
-        held = await self._held(symbol)
-        if held != self._last_held.get(symbol):
-            async with self._sending:
-                await self._fit_stops(symbol, held)
-            self._last_held[symbol] = held
-        return held
+        contract = await self._gateway.contract(symbol)
+        snapshot = await self._refresh(contract.conId)
+        self._fit_stops(snapshot, contract, symbol)
+        return self._held(snapshot, contract.conId)
 
     async def account(self) -> Account:
-        return Account(await self._account.equity(self._instrument.currency))
+        return await self._account.value(self._instrument.currency)
 
     async def submit(self, order: Order, confirm: Confirm = always_wanted) -> OrderReport:
-        async with self._sending:
-            sized = await self._make_room(order)
-            faults = await place(self._gateway, sized, self._account.name, confirm)
+        is_exit = order.reduce_only and order.stop_price is None
+        self._exits_waiting += is_exit
+        try:
+            contract_id = (await self._gateway.contract(order.symbol)).conId
+            await self._make_room(order, contract_id)
+            sent = await self._placer.send(order, lambda: self._cut(order, contract_id), confirm)
+        except (OrderRefusedError, OrderWithdrawnError):
+            raise
+        except VenueError as error:
+            raise OrderWithdrawnError(f"The order {order.id} was not sent. {error}") from error
+        finally:
+            self._exits_waiting -= is_exit
+        faults = await self._placer.answer(sent)
+        if not faults:
+            return self._report(order, sent.client, sent.trade, is_listed=True)
         report = await self.lookup(order)
         if report is None:
-            raise VenueError(f"IB does not list the order {order.id}. {faults}".strip())
-        if faults and report.done and not report.filled:
+            raise VenueError(f"IB does not list the order {order.id}. {faults}")
+        if report.done and not report.filled:
             raise OrderRefusedError(f"IB ended the order {order.id}: {faults}")
         return report
 
     async def lookup(self, order: Order) -> OrderReport | None:
-        # An order moves from the first list to the second, so in this order neither can miss it.
-        listed = self._find(order, await self._listed(order.symbol))
-        ended = None if listed else await self._find_ended(order)
-        executions = await self._executions(order)
-        trade = listed or ended
-        if not (trade or executions):
-            return None
-        filled = max(
-            amount(trade.orderStatus.filled) if trade else ZERO,
-            amount(ended.order.filledQuantity) if ended else ZERO,
-            sum((amount(each.execution.shares) for each in executions.values()), ZERO),
-        )
-        # A fill is reported once its commission has come too.
-        fills = [
-            await self._fill(order, fill_id, each)
-            for fill_id, each in executions.items()
-            if each.commissionReport.execId
-        ]
-        done = listed is None or _is_inactive(listed)
-        return OrderReport(done, filled.copy_sign(order.quantity) + 0, tuple(fills))
+        if (latest := self._account.latest) and (ended := self._heard_end(order, latest.client)):
+            report = self._report(order, latest.client, ended, is_listed=False)
+            if report.filled == sum(fill.quantity for fill in report.fills):
+                return report  # nothing about it can change any more
+        contract_id = (await self._gateway.contract(order.symbol)).conId
+        snapshot = await self._account.refresh()
+        # An order moves from the open ones to the ended ones, so in this order it cannot be missed.
+        listed = self._find(order, self._account.orders(snapshot, contract_id))
+        trade = listed or self._heard_end(order, snapshot.client) or await self._completed(order)
+        if not snapshot.client.isConnected():
+            raise VenueError(f"The connection to IB was lost during the look-up of {order.id}.")
+        report = self._report(order, snapshot.client, trade, is_listed=listed is not None)
+        return report if trade or report.filled else None
 
     async def cancel(self, order: Order) -> None:
-        if working := self._find(order, await self._working(order.symbol)):
-            await self._cancel(working.order)
+        contract_id = (await self._gateway.contract(order.symbol)).conId
+        snapshot = self._account.latest
+        if not (snapshot and self._find(order, self._account.orders(snapshot, contract_id))):
+            snapshot = await self._account.refresh()
+        if trade := self._find(order, self._working(snapshot, contract_id)):
+            self._cancel(snapshot, trade.order)
 
     async def open_orders(self, symbol: str) -> Sequence[Order]:
-        return [from_ticket(trade.order, symbol) for trade in await self._working(symbol)]
+        contract_id = (await self._gateway.contract(symbol)).conId
+        working = self._working(await self._account.refresh(), contract_id)
+        return [from_ticket(trade.order, symbol) for trade in working]
 
     async def payments(self, symbol: str, since_ms: int) -> Sequence[Payment]:
         return ()
 
-    async def _held(self, symbol: str) -> Decimal:
-        return await self._account.position((await self._gateway.contract(symbol)).conId)
+    async def trades(
+        self, symbol: str, since_ms: int, known_fill_ids: Container[str]
+    ) -> Sequence[AccountTrade]:
+        contract_id = (await self._gateway.contract(symbol)).conId
+        snapshot, trades = await self._account.refresh(), []
+        for fill_id, each in self._executions_in(snapshot, contract_id).items():
+            fill, execution = self._fill(fill_id, each), each.execution
+            is_overdue = fill.time_ms < self._gateway.now_ms() - _COMMISSION_WAIT_MS
+            is_foreign = execution.clientId != self._gateway.config.client_id
+            is_final = each.commissionReport.execId or (is_foreign and is_overdue)
+            # IB tells whole seconds.
+            if is_final and fill.time_ms + 999 >= since_ms and fill_id not in known_fill_ids:
+                trades.append(AccountTrade(fill, execution.orderRef, bool(execution.liquidation)))
+        return sorted(trades, key=lambda trade: trade.fill.time_ms)
 
-    async def _make_room(self, order: Order) -> Order:
-        """Return the order as it may be sent, once no stop of ours can close the same contracts."""
-        held = await self._held(order.symbol)
-        if held * order.quantity < 0:
-            for stop, ticket in await self._own_stops(order.symbol):
-                if await self._withdraw(stop, ticket):
-                    raise OrderRefusedError(f"The stop {stop.id} fired first.")
-            held = await self._held(order.symbol)
-        if not order.reduce_only:
-            return order
+    # The position
+
+    async def _refresh(
+        self, contract_id: int, asked: Awaitable[Snapshot] | None = None
+    ) -> Snapshot:
+        snapshot, position = await (asked or self._account.refresh()), self._position(contract_id)
+        connection, compared_s = self._compared.get(contract_id, (0, 0.0))
+        if connection != self._gateway.connections and loop_s() > compared_s + _LONG_OUTAGE_S:
+            position.forget()
+        self._held(snapshot, contract_id)
+        listed, is_trustworthy = snapshot.positions.get(contract_id, ZERO), bool(snapshot.positions)
+        position.compare(listed, is_trustworthy=is_trustworthy)
+        if not is_trustworthy and position.is_open_to(listed):
+            held = position.held
+            if await self._account.needs_no_margin() and held == self._held(snapshot, contract_id):
+                position.compare(listed, is_trustworthy=True)
+        self._compared[contract_id] = self._gateway.connections, loop_s()
+        return snapshot
+
+    async def _refresh_briefly(self, contract_id: int) -> Snapshot:
+        """Wait for slow lists only if the news since the last ones leaves the position in doubt."""
+        latest = self._account.latest
+        is_current = self._compared.get(contract_id, (0,))[0] == self._gateway.connections
+        if not (latest and is_current and self._position(contract_id).is_confirmed):
+            return await self._refresh(contract_id)
+        fresh = self._account.refresh()
+        await asyncio.wait([fresh], timeout=_PATIENCE_S)
+        if not fresh.done():
+            held = self._held(latest, contract_id)
+            streamed = latest.client.wrapper.positions[self._account.name].get(contract_id)
+            if held and amount(streamed and streamed.position) / held >= 1:
+                return latest
+        return await self._refresh(contract_id, fresh)
+
+    def _held(self, snapshot: Snapshot, contract_id: int) -> Decimal:
+        executions = self._executions_in(snapshot, contract_id)
+        position = self._position(contract_id)
+        position.add({fill_id: executed(fill) for fill_id, fill in executions.items()})
+        return position.held
+
+    # Room for a closing order
+
+    async def _make_room(self, order: Order, contract_id: int) -> None:
+        """Return once no stop of ours can close the same contracts as the order."""
+        refresh = self._refresh_briefly if order.reduce_only else self._refresh
+        snapshot = await refresh(contract_id)
+        held = self._held(snapshot, contract_id)
         if held * order.quantity >= 0:
-            raise OrderRefusedError(f"The order would not reduce {held} of {order.symbol}.")
-        return order._replace(quantity=min(abs(order.quantity), abs(held)).copy_sign(-held))
+            return
+        self._give_way(order)
+        stops = self._stops(snapshot, contract_id)
+        for stop in stops:
+            self._cancel(snapshot, stop.order)
+        if stops:
+            await self._await_end(snapshot, contract_id, stops)
+        for stop in stops:
+            if stop.orderStatus.filled or stop.fills:
+                raise OrderRefusedError(f"The stop {stop.order.orderRef} fired first.")
 
-    async def _withdraw(self, stop: Order, ticket: ib.Order) -> Decimal:
-        """Cancel a stop, wait until IB confirms that it has ended, and return what it filled."""
-        await self._cancel(ticket)
-        async with self._gateway.request(f"the cancel of the stop {stop.id}"):
-            while (report := await self.lookup(stop)) and not report.done:  # noqa: ASYNC110
-                await asyncio.sleep(self._gateway.config.poll_s / 5)
-        return report.filled if report else ZERO
+    async def _await_end(self, snapshot: Snapshot, contract_id: int, stops: list[ib.Trade]) -> None:
+        def have_ended() -> bool:
+            working = self._working(self._account.latest or snapshot, contract_id)
+            return not any(trade is stop for trade in working for stop in stops)
 
-    async def _fit_stops(self, symbol: str, held: Decimal) -> None:
+        async with self._gateway.request("the cancel of the stop"):
+            while not await self._gateway.until(snapshot.client, have_ended, _PATIENCE_S):
+                self._account.refresh()  # IB does not announce every end
+
+    def _cut(self, order: Order, contract_id: int) -> Order:
+        """Return the order as it may be sent at this instant."""
+        snapshot, position = self._account.latest, self._position(contract_id)
+        if snapshot is None or self._compared[contract_id][0] != self._gateway.connections:
+            raise VenueError("The connection to IB was lost.")
+        self._give_way(order)
+        held = self._held(snapshot, contract_id)
+        if held * order.quantity < 0 and self._stops(snapshot, contract_id):
+            raise VenueError("Another stop was placed meanwhile.")
+        if order.reduce_only:
+            if not (held or position.is_confirmed):
+                raise VenueError("IB lists no positions, but its valuation does not bear that out.")
+            if held * order.quantity >= 0:
+                raise OrderRefusedError(f"The order would not reduce {held} of {order.symbol}.")
+            room = abs(held) - self._spoken_for(snapshot, contract_id, held)
+            if room <= 0:
+                raise VenueError("Orders that are still working close the whole position.")
+            order = order._replace(quantity=min(abs(order.quantity), room).copy_sign(-held))
+        position.settle()
+        return order
+
+    def _give_way(self, order: Order) -> None:
+        if order.stop_price is not None and self._exits_waiting:
+            raise VenueError("An exit is about to go out.")
+
+    def _spoken_for(self, snapshot: Snapshot, contract_id: int, held: Decimal) -> Decimal:
+        """Count what our closing orders may yet fill, or have filled with no execution so far."""
+        total = ZERO
+        for trade in self._account.orders(snapshot, contract_id):
+            if self._is_ours(trade.order) and side(trade.order) * held < 0:
+                most = trade.order.totalQuantity if is_working(trade) else trade.orderStatus.filled
+                known = self._executions(trade.order.orderRef, snapshot.client).values()
+                total += max(ZERO, amount(most) - abs(sum(map(executed, known), ZERO)))
+        return total
+
+    def _fit_stops(self, snapshot: Snapshot, contract: ib.Contract, symbol: str) -> None:
         """Shrink or cancel a stop whose position was closed by someone else."""
-        for stop, ticket in await self._own_stops(symbol):
-            if held * stop.quantity < 0 and abs(stop.quantity) <= abs(held):
-                continue
-            held = await self._held(symbol)  # an order may have filled since it was read
-            report = await self.lookup(stop)
-            if report is None or report.done or report.filled:
+        held = self._held(snapshot, contract.conId)
+        if not self._position(contract.conId).is_confirmed:
+            return
+        for trade in self._stops(snapshot, contract.conId):
+            stop = from_ticket(trade.order, symbol)
+            if trade.orderStatus.filled or trade.fills:
                 continue
             if held * stop.quantity >= 0:
-                await self._withdraw(stop, ticket)
+                self._cancel(snapshot, trade.order)
             elif abs(held) < abs(stop.quantity):
                 smaller = to_ticket(stop._replace(quantity=-held), self._account.name)
-                contract = await self._gateway.contract(symbol)
-                async with self._gateway.request(f"the resizing of the stop {stop.id}") as client:
-                    client.client.placeOrder(ticket.orderId, contract, smaller)  # type: ignore[no-untyped-call]
+                snapshot.client.client.placeOrder(trade.order.orderId, contract, smaller)  # type: ignore[no-untyped-call]
 
-    async def _cancel(self, ticket: ib.Order) -> None:
-        if ticket.clientId != self._gateway.config.client_id:
+    def _cancel(self, snapshot: Snapshot, ticket: ib.Order) -> None:
+        if not self._is_ours(ticket):
             raise VenueError(
                 f"The order {ticket.orderRef} was placed under client id {ticket.clientId}, which "
                 "alone can cancel it. Use that id, or cancel it in TWS."
             )
-        async with self._gateway.request(f"the cancel of {ticket.orderRef}") as client:
-            client.client.cancelOrder(ticket.orderId, "")  # type: ignore[no-untyped-call]
+        _live(snapshot).client.cancelOrder(ticket.orderId, "")  # type: ignore[no-untyped-call]
 
-    async def _own_stops(self, symbol: str) -> list[tuple[Order, ib.Order]]:
-        return [
-            (from_ticket(trade.order, symbol), trade.order)
-            for trade in await self._working(symbol)
-            if trade.order.orderType == STOP
-            and trade.order.clientId == self._gateway.config.client_id
-        ]
+    # Orders and their fills
 
-    async def _working(self, symbol: str) -> list[ib.Trade]:
-        return [trade for trade in await self._listed(symbol) if not _is_inactive(trade)]
+    def _is_ours(self, ticket: ib.Order) -> bool:
+        return ticket.clientId == self._gateway.config.client_id
 
-    async def _listed(self, symbol: str) -> list[ib.Trade]:
-        contract_id = (await self._gateway.contract(symbol)).conId
-        trades = await self._gateway.listing("the open orders", ib.IB.reqAllOpenOrdersAsync)
-        # News of an order that arrives meanwhile lands in the list too, even of its end.
-        listed = [
-            trade
-            for trade in {trade.order.permId: trade for trade in trades}.values()
-            if (trade.order.account, trade.contract.conId) == (self._account.name, contract_id)
-            and trade.order.orderRef
-            and not _has_ended(trade)
-        ]
-        await self._dismiss(symbol, [trade.order for trade in listed if _is_inactive(trade)])
-        return listed
+    def _working(self, snapshot: Snapshot, contract_id: int) -> list[ib.Trade]:
+        return list(filter(is_working, self._account.orders(snapshot, contract_id)))
 
-    async def _dismiss(self, symbol: str, inactive: list[ib.Order]) -> None:
-        """An inactive order was rejected, or is parked. Cancel it once, so that it cannot wake."""
-        for ticket in inactive:
-            is_ours = ticket.clientId == self._gateway.config.client_id
-            if is_ours and ticket.permId not in self._dismissed.get(symbol, ()):
-                await self._cancel(ticket)
-        self._dismissed[symbol] = {ticket.permId for ticket in inactive}
+    def _stops(self, snapshot: Snapshot, contract_id: int) -> list[ib.Trade]:
+        working = self._working(snapshot, contract_id)
+        return [t for t in working if t.order.orderType == STOP and self._is_ours(t.order)]
 
-    async def _find_ended(self, order: Order) -> ib.Trade | None:
+    def _heard_end(self, order: Order, client: ib.IB) -> ib.Trade | None:
+        return self._find(order, list(filter(has_ended, client.trades())))
+
+    async def _completed(self, order: Order) -> ib.Trade | None:
         """Some gateways never list their completed orders, so ask only for an end not heard of."""
-        async with self._gateway.request("the ended orders") as client:
-            heard = self._find(order, client.trades())
-        if heard and _has_ended(heard):
-            return heard
         trades = await self._gateway.listing(
             "the completed orders", lambda client: client.reqCompletedOrdersAsync(apiOnly=True)
         )
@@ -191,40 +293,44 @@ class IbBroker:
         wanted = self._account.name, order.id
         return next((t for t in trades if (t.order.account, t.order.orderRef) == wanted), None)
 
-    async def _executions(self, order: Order) -> dict[str, ib.Fill]:
-        wanted = ib.ExecutionFilter(acctCode=self._account.name, symbol=self._instrument.name)
-        if order.time_ms:
-            since = datetime.fromtimestamp(order.time_ms // 1000 - _CLOCK_MARGIN_S, UTC)
-            wanted.time = f"{since:%Y%m%d-%H:%M:%S}"
-        async with self._gateway.request("the executions") as client:
-            await client.reqExecutionsAsync(wanted)
-            # The answer holds copies; commissions are entered on the client's own.
-            return corrected(
-                fill
-                for fill in client.fills()
-                if (fill.execution.acctNumber, fill.execution.orderRef)
-                == (self._account.name, order.id)
-            )
+    def _executions(self, order_id: str, client: ib.IB) -> dict[str, ib.Fill]:
+        return self._account.executions(client, lambda fill: fill.execution.orderRef == order_id)
 
-    async def _fill(self, order: Order, fill_id: str, fill: ib.Fill) -> Fill:
+    def _executions_in(self, snapshot: Snapshot, contract_id: int) -> dict[str, ib.Fill]:
+        client = _live(snapshot)
+        return self._account.executions(client, lambda fill: fill.contract.conId == contract_id)
+
+    def _report(
+        self, order: Order, client: ib.IB, trade: ib.Trade | None, *, is_listed: bool
+    ) -> OrderReport:
+        executions = self._executions(order.id, client)
+        filled = abs(sum(map(executed, executions.values()), ZERO))
+        if trade:
+            stated = trade.orderStatus.filled, trade.order.filledQuantity
+            filled = max(filled, *map(amount, stated))
+        # A fill is reported once its commission has come too.
+        fills = (
+            self._fill(*each) for each in executions.items() if each[1].commissionReport.execId
+        )
+        done = not (trade and is_listed and is_working(trade))
+        return OrderReport(done, filled.copy_sign(order.quantity) + 0, tuple(fills))
+
+    def _fill(self, fill_id: str, fill: ib.Fill) -> Fill:
         execution, report, instrument = fill.execution, fill.commissionReport, self._instrument
-        time_ms = int(execution.time.timestamp()) * 1000
-        size, price = amount(execution.shares), amount(execution.price)
-        deal = fill_id, time_ms, size.copy_sign(order.quantity), price
-        rate = await self._account.rate(report.currency, instrument.currency)
+        time_ms, price = int(execution.time.timestamp()) * 1000, amount(execution.price)
+        deal = fill_id, time_ms, executed(fill), price
+        rate = self._account.rate(report.currency, instrument.currency)
         if rate and report.commission < UNSET_DOUBLE:
             fee = amount(report.commission)
             return Fill(*deal, fee, report.currency, fee * rate)
         # The commission cannot be valued, and a fill must be booked all the same: assume our own.
         costs = instrument.costs.on(instrument.hours.trading_day(time_ms))
-        fee = costs.fee(size, price * instrument.multiplier, ZERO)
+        fee = costs.fee(amount(execution.shares), price * instrument.multiplier, ZERO)
         return Fill(*deal, fee, instrument.currency, fee)
 
 
-def _has_ended(trade: ib.Trade) -> bool:
-    is_marked_by_client = trade.log and trade.log[-1].errorCode not in (0, _ORDER_CANCELLED)
-    return trade.orderStatus.status in ("Filled", "Cancelled") and not is_marked_by_client
-
-
-def _is_inactive(trade: ib.Trade) -> bool:
-    return trade.orderStatus.status == "Inactive"
+def _live(snapshot: Snapshot) -> ib.IB:
+    """A client forgets everything with its connection, which must not pass for an empty answer."""
+    if not snapshot.client.isConnected():
+        raise VenueError("The connection to IB was lost.")
+    return snapshot.client

@@ -12,5 +12,5 @@ class IbConfig:
     timeout_s: float = 10.0
     # How often to look at the clock, and the first pause before a failed step is tried again.
     poll_s: float = 0.25
-    # For how long a position may lag behind its executions before it is taken as it stands.
-    position_lag_s: float = 3.0
+    # For how long IB's lists of positions and orders may lag behind what it has announced.
+    position_lag_s: float = 30.0

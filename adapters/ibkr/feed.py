@@ -23,6 +23,7 @@ from adapters.times.hours import DAY_MS, MINUTE_MS
 _FIRST_LOOK_MS = 1_000  # after a bar's close
 _GRACE_MS = 5_000  # for the last bar of a period
 _QUIET_MS = 30_000  # for a bar after which nothing has traded
+_FROZEN_MS = 2 * MINUTE_MS  # of trading, with no trade and no change in the book
 _ROLL_LOOK_BACK_MS = 4 * DAY_MS  # past a weekend and a closure that the calendar does not know
 _KEPT_MS = 760 * DAY_MS  # IB forgets a contract two years after it expires
 
@@ -54,7 +55,14 @@ class IbFeed:
         self._size_ms = next(size_ms for size_ms in BAR_SIZES if step_ms % size_ms == 0)
 
     async def quote(self, symbol: str) -> Quote:
-        return await self._quotes.quote(symbol)
+        quote, hours = await self._quotes.quote(symbol), self._instrument.exchange_hours
+        if (hours or self._hours).bars_due(
+            quote.time_ms or 0, self._gateway.now_ms(), _FROZEN_MS
+        ) > 1:
+            raise VenueError(
+                f"IB's prices for {symbol} are frozen: nothing has changed in minutes."
+            )
+        return quote
 
     async def history(self, since_ms: int) -> Bars:
         await self._gateway.check_clock()

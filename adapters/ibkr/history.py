@@ -11,7 +11,7 @@ from math import ceil
 from ib_async import BarData, RequestError
 
 from adapters.bars import Bar, Bars
-from adapters.ibkr.gateway import Gateway
+from adapters.ibkr.gateway import Gateway, Moment
 from adapters.times.hours import DAY_MS, MINUTE_MS
 
 # The bar sizes that are asked for, longest first, with the days that one request may span.
@@ -30,7 +30,7 @@ _HISTORY_ERROR = 162
 class History:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._answered: deque[tuple[int, object]] = deque(maxlen=60)
+        self._answered: deque[tuple[Moment, object]] = deque(maxlen=60)
         self._under_way: list[object] = []
 
     async def bars(self, symbol: str, size_ms: int, first_ms: int, end_ms: int) -> Bars:
@@ -85,11 +85,10 @@ class History:
             yield
         finally:
             self._under_way.remove(request)
-            self._answered.append((self._gateway.clock_ms(), request))
+            self._answered.append((self._gateway.moment(), request))
 
     def _may_send(self, request: object, limits: tuple[tuple[int, int], ...]) -> bool:
-        now_ms = self._gateway.clock_ms()
-        ages = [(now_ms - answer_ms, sent) for answer_ms, sent in self._answered]
+        ages = [(self._gateway.age_ms(answered), sent) for answered, sent in self._answered]
         ages += [(0, sent) for sent in self._under_way]
         if any(sent == request and age_ms < _REPEAT_MS for age_ms, sent in ages):
             return False

@@ -8,7 +8,8 @@ from ib_async.util import UNSET_DOUBLE
 
 from adapters.market import ZERO, Order, to_decimal
 
-STOP = "STP"
+STOP, MARKET = "STP", "MKT"
+_ORDER_CANCELLED = 202
 
 
 def to_ticket(order: Order, account: str) -> ib.Order:
@@ -22,8 +23,9 @@ def to_ticket(order: Order, account: str) -> ib.Order:
     )
     if order.stop_price is not None:
         ticket.orderType, ticket.tif, ticket.auxPrice = STOP, "GTC", float(order.stop_price)
+    elif order.limit_price is None:
+        ticket.orderType, ticket.tif = MARKET, "DAY"
     else:
-        assert order.limit_price is not None
         ticket.orderType, ticket.tif, ticket.lmtPrice = "LMT", "IOC", float(order.limit_price)
     return ticket
 
@@ -37,12 +39,30 @@ def from_ticket(ticket: ib.Order, symbol: str) -> Order:
         id=ticket.orderRef,
         symbol=symbol,
         time_ms=0,
-        quantity=amount(ticket.totalQuantity) * (1 if ticket.action == "BUY" else -1),
+        quantity=amount(ticket.totalQuantity) * side(ticket),
         reference_price=stop_price or limit_price or ZERO,
         limit_price=limit_price,
         reduce_only=is_stop,
         stop_price=stop_price,
     )
+
+
+def side(ticket: ib.Order) -> int:
+    return 1 if ticket.action == "BUY" else -1
+
+
+def has_ended(trade: ib.Trade) -> bool:
+    """The client marks a trade cancelled at any error, although the order may still be working."""
+    is_marked_by_client = trade.log and trade.log[-1].errorCode not in (0, _ORDER_CANCELLED)
+    return trade.orderStatus.status in ("Filled", "Cancelled") and not is_marked_by_client
+
+
+def is_inactive(trade: ib.Trade) -> bool:
+    return trade.orderStatus.status == "Inactive"
+
+
+def is_working(trade: ib.Trade) -> bool:
+    return not (has_ended(trade) or is_inactive(trade))
 
 
 def amount(number: float | Decimal | None) -> Decimal:

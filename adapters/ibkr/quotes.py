@@ -1,14 +1,13 @@
 """Best bids and offers, from one subscription for each contract."""
 
-import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from math import isnan, nan
 
 from ib_async import IB, Contract, Ticker
 
 from adapters.errors import VenueError
-from adapters.ibkr.gateway import Gateway
+from adapters.ibkr.gateway import Gateway, Moment
 from adapters.market import Quote, to_decimal
 
 _FRESH_MS = 2_000
@@ -19,8 +18,9 @@ _REAL_TIME = 1
 class _Subscription:
     client: IB
     ticker: Ticker
-    heard_ms: int
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    heard: Moment
+    book: tuple[float, ...] = ()
+    changed_ms: int = 0  # by the gateway's clock
 
 
 class Quotes:
@@ -29,31 +29,36 @@ class Quotes:
         self._subscriptions: dict[str, _Subscription] = {}
 
     async def quote(self, symbol: str) -> Quote:
+        """A quote dates from the last trade or the last change in the book, whichever is later."""
         contract = await self._gateway.contract(symbol)
         what = f"the price of {symbol} (does the login have live data for it?)"
         async with self._gateway.request(what) as client:
             subscription = self._subscription(client, symbol, contract)
-            while not _is_complete(subscription.ticker):
-                subscription.changed.clear()
-                await subscription.changed.wait()
-        return _read(symbol, subscription.ticker)
+            ticker = subscription.ticker
+            await self._gateway.until(client, lambda: _is_complete(ticker))
+        traded_ms = int(ticker.lastTimestamp.timestamp()) * 1000 if ticker.lastTimestamp else 0
+        return _read(symbol, ticker)._replace(time_ms=max(traded_ms, subscription.changed_ms))
 
     def _subscription(self, client: IB, symbol: str, contract: Contract) -> _Subscription:
         """Renew a silent subscription, which tells a quiet market from a dead stream."""
-        clock_ms, old = self._gateway.clock_ms, self._subscriptions.get(symbol)
+        gateway, old = self._gateway, self._subscriptions.get(symbol)
         if old is not None and old.client is client:
-            if clock_ms() - old.heard_ms < _FRESH_MS:
+            if gateway.age_ms(old.heard) < _FRESH_MS:
                 return old
             client.cancelMktData(contract)
             old.ticker.bid = old.ticker.ask = old.ticker.last = nan
             client.reqMktData(contract)
-            old.heard_ms = clock_ms()
+            old.heard = gateway.moment()
             return old
-        new = _Subscription(client, client.reqMktData(contract), clock_ms())
+        new = _Subscription(client, client.reqMktData(contract), gateway.moment())
+        if old is not None:  # a new connection does not make old prices new
+            new.book, new.changed_ms = old.book, old.changed_ms
 
-        def on_update(_: Ticker) -> None:
-            new.heard_ms = clock_ms()
-            new.changed.set()
+        def on_update(ticker: Ticker) -> None:
+            new.heard = gateway.moment()
+            book = ticker.bid, ticker.ask, ticker.bidSize, ticker.askSize
+            if _is_complete(ticker) and book != new.book:
+                new.book, new.changed_ms = book, gateway.now_ms()
 
         new.ticker.updateEvent.connect(on_update, keep_ref=True)
         self._subscriptions[symbol] = new

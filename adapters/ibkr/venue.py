@@ -1,12 +1,13 @@
 """Interactive Brokers as a venue."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 
 from adapters.errors import InputError
 from adapters.ibkr.config import IbConfig
-from adapters.market import Instrument, to_decimal
+from adapters.market import Instrument
 from adapters.times.hours import day_number
 from adapters.times.wall_clock import wall_ms
 
@@ -14,7 +15,7 @@ try:
     from adapters.ibkr.account import IbAccount
     from adapters.ibkr.broker import IbBroker
     from adapters.ibkr.feed import IbFeed
-    from adapters.ibkr.gateway import Gateway, NoSuchContractError
+    from adapters.ibkr.gateway import Gateway
     from adapters.ibkr.history import History
     from adapters.ibkr.quotes import Quotes
 except ModuleNotFoundError as error:
@@ -31,6 +32,7 @@ class IbVenue:
         self._gateway = Gateway(config, clock_ms)
         self._history, self._quotes = History(self._gateway), Quotes(self._gateway)
         self._load_instrument = load_instrument
+        self._account: IbAccount | None = None
 
     @property
     def clock_skew_ms(self) -> int:
@@ -44,19 +46,20 @@ class IbVenue:
         await self._gateway.check_clock()
 
     async def instrument(self, name: str) -> Instrument:
-        """Return our terms, once IB's for the contract to hold now have been seen to agree."""
+        """Return our terms with IB's tick, once IB's for the contract to hold now agree."""
         instrument = self._load_instrument(name)
+        if instrument.currency == "CNY":
+            raise InputError(
+                f"IB does not offer {instrument.name}. Trade it on paper, or over MQTT."
+            )
         symbol = instrument.symbol_on(instrument.hours.trading_day(self._gateway.now_ms()))
-        try:
-            details = await self._gateway.details(symbol)
-        except NoSuchContractError as error:
-            raise InputError(f"{error} It can trade HSI and MHI.") from error
+        await self._gateway.details(symbol, afresh=True)
         contract = await self._gateway.contract(symbol)
-        ours = instrument.currency, instrument.multiplier, instrument.tick
-        theirs = contract.currency, Decimal(contract.multiplier), to_decimal(details.minTick)
+        ours = instrument.currency, instrument.multiplier
+        theirs = contract.currency, Decimal(contract.multiplier)
         if ours != theirs:
             raise InputError(
-                f"IB gives the currency, multiplier and tick of {symbol} as "
+                f"IB gives the currency and multiplier of {symbol} as "
                 f"{', '.join(map(str, theirs))}, not {', '.join(map(str, ours))}. "
                 "Correct them in your contracts file."
             )
@@ -66,18 +69,19 @@ class IbVenue:
                 f"{symbol} would still be held on {last_date}, when IB says that it expires. "
                 "Raise roll_days_before in your contracts file."
             )
-        return instrument
+        return replace(instrument, tick=await self._gateway.tick(symbol))
 
     def feed(self, instrument: Instrument, interval_ms: int) -> IbFeed:
         return IbFeed(self._gateway, self._history, self._quotes, instrument, interval_ms)
 
     async def broker(self, instrument: Instrument) -> IbBroker:
-        account = IbAccount(self._gateway, await self._gateway.account())
-        await account.equity(instrument.currency)
+        name = await self._gateway.account()
+        account = self._account = self._account or IbAccount(self._gateway, name)
+        await account.value(instrument.currency)
         return IbBroker(self._gateway, account, instrument)
 
     async def account_id(self) -> str:
         return await self._gateway.account()
 
     async def close(self) -> None:
-        self._gateway.close()
+        await self._gateway.close()

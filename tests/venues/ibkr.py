@@ -39,21 +39,35 @@ _REQUESTS = {
 
 @dataclass(eq=False)
 class _Session:
+    gateway: "Gateway"
     writer: asyncio.StreamWriter
     client_id: int | None = None
     mute: bool = False
     subscriptions: dict = field(default_factory=dict)  # by request: a listing, and its last ticks
+    holdings: dict | None = None  # as last told, once it has asked for the positions
+    late: deque = field(default_factory=deque)
 
     def send(self, messages):
-        if messages and not self.mute and not self.writer.is_closing():
-            self.writer.write(b"".join(map(wire.frame, messages)))
+        if not messages or self.mute:
+            return
+        self.late.append(b"".join(map(wire.frame, messages)))
+        if self.gateway.reply_delay_s:
+            asyncio.get_running_loop().call_later(self.gateway.reply_delay_s, self._write_next)
+        else:
+            self._write_next()
+
+    def _write_next(self):
+        data = self.late.popleft()  # in order, whatever the delay was when each was sent
+        if not self.writer.is_closing():
+            self.writer.write(data)
 
 
 class Gateway:
     """`faults[request]` queues what befalls the next such requests, named as in `_REQUESTS`.
 
     "drop_before" and "drop_after" close the connection before or after the request takes effect;
-    "mute_before" and "mute_after" leave it open, and never answer on it again.
+    "mute_before" and "mute_after" leave it open, and never answer on it again. "ignore" loses that
+    one request.
     """
 
     def __init__(self, engine, is_open=lambda time_ms: True):
@@ -63,6 +77,8 @@ class Gateway:
         self.faults = {request: deque() for request in _REQUESTS.values()}
         self.accounts = [ACCOUNT]
         self.is_up, self.reaches_ib = True, True
+        self.reply_delay_s = 0  # requests act at once, and all that the gateway says is this late
+        self.requests = []
         self._sessions = {}
 
     async def __aenter__(self):
@@ -114,10 +130,19 @@ class Gateway:
         for session in self._sessions:
             session.send([wire.error(-1, 1100, "Connectivity between IB and TWS has been lost.")])
 
+    def regain_ib(self):
+        """End a reset of IB's servers."""
+        self.reaches_ib = self.desk.is_ready = True
+        self.desk.lists_no_positions = False
+
     def tell_news(self):
         news = list(self.desk.news())
         for session in self._sessions:
             session.send([message for client_id, message in news if client_id == session.client_id])
+            if session.holdings is not None and (held := self.desk.holdings()) != session.holdings:
+                changes = [(key, n) for key, n in held.items() if n != session.holdings.get(key, 0)]
+                session.holdings = held
+                session.send(self.desk.position_rows(changes))
             for request_id, (listing, told) in session.subscriptions.items():
                 if (ticks := self.data.ticks(request_id, listing)) != told:
                     told[:] = ticks
@@ -129,7 +154,7 @@ class Gateway:
             self.tell_news()
 
     async def _serve(self, reader, writer):
-        session = _Session(writer)
+        session = _Session(self, writer)
         self._sessions[session] = asyncio.current_task()
         try:
             with suppress(asyncio.IncompleteReadError, ConnectionError):
@@ -145,8 +170,11 @@ class Gateway:
 
     def _answer(self, session, fields):
         request = _REQUESTS[int(fields[0])]
+        self.requests.append(request)
         fault = self.faults[request].popleft() if self.faults[request] else ""
         self.tell_news()
+        if fault == "ignore":
+            return
         session.mute |= bool(fault)
         if not fault.endswith("before"):
             session.send(getattr(self, f"_on_{request}")(session, *fields[1:]))
@@ -204,8 +232,10 @@ class Gateway:
     def _on_executions(self, _session, _version, request_id, _client, _account, since, *_):
         return self.desk.executions(request_id, wire.read_time_ms(since) if since else 0)
 
-    def _on_positions(self, *_):
-        return self.desk.positions()
+    def _on_positions(self, session, *_):
+        session.holdings = self.desk.holdings()
+        held = [(key, quantity) for key, quantity in session.holdings.items() if quantity]
+        return [*self.desk.position_rows(held), [62, 1]]
 
     def _on_account(self, _session, _version, request_id, *_):
         return self.desk.account_values(request_id)

@@ -4,7 +4,7 @@ from tests.venues import ibkr_wire as wire
 
 _SIZES_MS = {"1 min": 60_000, "5 mins": 300_000, "15 mins": 900_000}
 _UNITS_MS = {"S": 1_000, "D": 86_400_000}
-_BID, _ASK, _LAST = 1, 2, 4
+_BID, _ASK, _LAST, _LAST_TIME = 1, 2, 4, 45
 
 
 class MarketData:
@@ -13,19 +13,27 @@ class MarketData:
         self.kind = 1  # 3 is delayed data
         self.empty_sides = set()  # of "bid" and "ask", as at a locked limit
         self.silent = False
+        self.frozen = False  # the gateway repeats the last prices that reached it, as live ones
+        self._last_ticks = {}
         self.history_lag_ms = 0
         self.requests, self.pacing_violations = [], []
 
     def ticks(self, request_id, listing):
         if self.silent:
             return []
-        mark, bid, ask = self.engine.quote(listing.market.symbol)
+        if not (self.frozen and listing.id in self._last_ticks):
+            self._last_ticks[listing.id] = (
+                self.engine.quote(listing.market.symbol),
+                self.engine.now_ms,
+            )
+        (mark, bid, ask), traded_ms = self._last_ticks[listing.id]
         empty = self.empty_sides if self.is_open(self.engine.now_ms) else {"bid", "ask"}
         bid, ask = (
             (-1, 0) if side in empty else (price, 5) for side, price in (("bid", bid), ("ask", ask))
         )
         prices = (_BID, *bid), (_ASK, *ask), (_LAST, mark, 1)
-        return [[58, 1, request_id, self.kind], *([1, 6, request_id, *p, 0] for p in prices)]
+        head = [58, 1, request_id, self.kind], [46, 6, request_id, _LAST_TIME, traded_ms // 1000]
+        return [*head, *([1, 6, request_id, *price, 0] for price in prices)]
 
     def history(self, request_id, listing, end, size, duration):
         symbol, now_ms = listing.market.symbol, self.engine.advance()

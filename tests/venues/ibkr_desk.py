@@ -1,14 +1,14 @@
 """The fake gateway's orders and account. As at IB, no order is ever reduce-only."""
 
 from decimal import Decimal
-from itertools import count
+from itertools import count, takewhile
 from types import SimpleNamespace
 
 from tests.venues import ibkr_wire as wire
 from tests.venues.engine import RejectedError
 
 ACCOUNT = "DU1234567"
-_REJECTION_CODES = {"tick": 110, "symbol": 200}
+_REJECTION_CODES = {"tick": 110, "symbol": 200, "hours": 411}
 
 
 class Desk:
@@ -23,6 +23,13 @@ class Desk:
         self.stated_commission = None  # an amount and a currency, told in place of the true ones
         self.read_only = False
         self.position_lag_ms = 0
+        self.lists_no_positions = False  # as just after a login or a reset of IB's servers
+        self.lists_no_orders = False
+        self.is_ready = True  # False while the servers reset: the account's figures are then wrong
+        self.times_in_utc = False
+        self.tells_foreign_commissions = True
+        self.is_regular = lambda time_ms: True  # whether an open market is in its regular hours
+        self.takes_market_orders = True
         self.base_currency, self.rates = "HKD", {"HKD": Decimal(1)}
         self.ledger_prefix = ""  # "$LEDGER-" on newer gateways
         self.remembers_from_ms = 0  # IB shows only the present day's executions and ended orders
@@ -96,6 +103,8 @@ class Desk:
                 del self._watched[order]
 
     def open_orders(self):
+        if self.lists_no_orders:
+            return [[53, 1]]
         working = [order for order in self.tickets if order.outcome.status == "open"]
         described = *map(self._describe, working), *map(self._describe_inactive, self.inactive)
         return [*(message for messages in described for message in messages), [53, 1]]
@@ -110,27 +119,38 @@ class Desk:
 
     def executions(self, request_id, since_ms):
         since_ms = max(since_ms, self.remembers_from_ms)
-        deals = [(o, t) for o in self.tickets for t in o.outcome.trades if t.time_ms >= since_ms]
-        fees = [self._fee(t) for _, t in deals if t.shown_ms <= self.engine.now_ms]
+        now_ms = self.engine.advance()
+        foreign = [o for o in self.engine.orders.values() if o.origin in ("manual", "liquidation")]
+        orders = *self.tickets, *foreign
+        deals = [(o, t) for o in orders for t in o.outcome.trades if t.time_ms >= since_ms]
+        told = [t for o, t in deals if o in self.tickets or self.tells_foreign_commissions]
+        fees = [self._fee(trade) for trade in told if trade.shown_ms <= now_ms]
         return [*(self._execution(request_id, *deal) for deal in deals), *fees, [55, 1, request_id]]
 
-    def positions(self):
-        rows, known_ms = [], self.engine.advance() - self.position_lag_ms
-        unknown = [trade for trade in self.engine.trades if trade.time_ms > known_ms]
-        for listing in self.listings.values():
-            symbol = listing.market.symbol
-            lag = sum(trade.quantity for trade in unknown if trade.symbol == symbol)
-            if held := self.engine.position(symbol) - lag:
-                rows.append([61, 3, ACCOUNT, *listing.fields(), held, 0])
-        return [*rows, [62, 1]]
+    def holdings(self):
+        """Return what IB's list of positions says of each contract."""
+        known_ms = self.engine.advance() - self.position_lag_ms
+        unknown = list(takewhile(lambda t: t.time_ms > known_ms, reversed(self.engine.trades)))
+        return {
+            listing.id: self.engine.ledger.position(listing.market.symbol)
+            - sum(trade.quantity for trade in unknown if trade.symbol == listing.market.symbol)
+            for listing in self.listings.values()
+        }
+
+    def position_rows(self, holdings):
+        rows = [[61, 3, ACCOUNT, *self.listings[key].fields(), held, 0] for key, held in holdings]
+        return [] if self.lists_no_positions else rows
 
     def account_values(self, request_id):
         equity = sum(self.engine.equity(currency) * rate for currency, rate in self.rates.items())
+        margin = sum(abs(self.engine.ledger.value(symbol)) for symbol in self.engine.markets) / 10
         rates = {"BASE": 1, **self.rates}
         values = [(f"{self.ledger_prefix}ExchangeRate", rate, name) for name, rate in rates.items()]
         values += [
             ("AccountType", "INDIVIDUAL", ""),
-            ("NetLiquidation", equity, self.base_currency),
+            ("AccountReady", str(self.is_ready).lower(), ""),
+            ("NetLiquidation", equity * self.is_ready, self.base_currency),
+            ("MaintMarginReq", margin * self.is_ready, self.base_currency),
         ]
         return [
             *([73, 1, request_id, ACCOUNT, "", *value] for value in values),
@@ -142,6 +162,11 @@ class Desk:
             raise RejectedError("symbol")
         if ticket.kind != "STP" and not self.is_open(self.engine.advance()):
             raise RejectedError("closed")
+        if ticket.kind == "MKT" and not self.takes_market_orders:
+            raise RejectedError("order type")
+        works_at_night = ticket.outside_regular_hours and ticket.time_in_force != "IOC"
+        if not (works_at_night or self.is_regular(self.engine.advance())):
+            raise RejectedError("hours")
         return self.engine.place(
             self.listings[ticket.contract_id].market.symbol,
             ticket.quantity,
@@ -176,9 +201,10 @@ class Desk:
         return wire.commission(trade, self.stated_commission)
 
     def _execution(self, request_id, order, trade):
-        ticket = self.tickets[order]
-        listing = self.listings[ticket.contract_id]
-        return wire.execution(request_id, listing, ticket, order.id, trade)
+        by_hand = SimpleNamespace(order_id=0, client_id=0, account=ACCOUNT, reference="")
+        listing = next(x for x in self.listings.values() if x.market.symbol == trade.symbol)
+        ticket = self.tickets.get(order, by_hand)
+        return wire.execution(request_id, listing, ticket, order, trade, self.times_in_utc)
 
 
 def _status(order):

@@ -36,6 +36,10 @@ def hang_seng_is_open(time_ms):
     return trades and ("06:15" <= clock < "09:00" or "10:00" <= clock < "13:30" or clock >= "14:15")
 
 
+def is_daytime(time_ms):
+    return "09:00" <= f"{datetime.fromtimestamp(time_ms / 1000, HONG_KONG):%H:%M}" < "17:00"
+
+
 class Clock:
     """Runs as the real one does, from wherever it was last set."""
 
@@ -81,6 +85,7 @@ async def hong_kong(now="2027-03-23 10:00"):
     engine = Engine(clock)
     engine.deposit("HKD", 5_000_000)
     async with Gateway(engine, hang_seng_is_open) as gateway:
+        gateway.desk.is_regular = is_daytime
         for name in ("HSI", "MHI"):
             gateway.list_future(f"{name}2703", "20270330", 25_000)
             gateway.list_future(f"{name}2704", "20270429", 25_000 + APRIL_PREMIUM)

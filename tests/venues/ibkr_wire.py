@@ -41,13 +41,14 @@ class Ticket(NamedTuple):
     time_in_force: str
     account: str
     reference: str
+    outside_regular_hours: bool = False
 
     @classmethod
     def read(cls, client_id, fields):
         order_id, contract_id = map(int, fields[:2])
         action, size, kind, limit, stop, time_in_force, _, account, _, _, reference = fields[15:26]
         terms = action, Decimal(size), kind, limit, stop, time_in_force, account, reference
-        return cls(client_id, order_id, contract_id, *terms)
+        return cls(client_id, order_id, contract_id, *terms, fields[32] == "1")
 
     @property
     def quantity(self):
@@ -102,13 +103,14 @@ def completed_order(listing, ticket, order, status):
     return [*head, *options, status, "", "", 0, *_blank(6), abs(order.outcome.filled), *_blank(13)]
 
 
-def execution(request_id, listing, ticket, permanent_id, trade):
-    moment = datetime.fromtimestamp(trade.time_ms / 1000, HONG_KONG)
+def execution(request_id, listing, ticket, order, trade, in_utc=False):
+    moment = datetime.fromtimestamp(trade.time_ms / 1000, UTC if in_utc else HONG_KONG)
     side = "BOT" if trade.quantity > 0 else "SLD"
     head = [11, request_id, ticket.order_id, *listing.fields(), _execution_id(trade)]
-    deal = [f"{moment:%Y%m%d %H:%M:%S} Hongkong", ticket.account, "HKFE", side]
-    deal += [abs(trade.quantity), trade.price, permanent_id, ticket.client_id]
-    return [*head, *deal, *_blank(3), ticket.reference, *_blank(4), 0]
+    deal = [f"{moment:%Y%m%d-%H:%M:%S}" if in_utc else f"{moment:%Y%m%d %H:%M:%S} Hongkong"]
+    deal += [ticket.account, "HKFE", side, abs(trade.quantity), trade.price]
+    deal += [order.id, ticket.client_id, int(order.origin == "liquidation")]
+    return [*head, *deal, *_blank(2), ticket.reference, *_blank(4), 0]
 
 
 def commission(trade, stated=None):

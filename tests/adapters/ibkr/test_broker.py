@@ -84,18 +84,18 @@ async def test_a_commission_that_cannot_be_valued_is_booked_at_the_listed_fee(
     assert fill[4:] == (Decimal("21.08"), "HKD", Decimal("21.08"))
 
 
-async def test_a_position_that_lags_behind_its_fill_is_waited_for(market):
+async def test_a_position_counts_a_fill_that_the_list_lags_behind(market):
     broker = await open_broker(market, position_lag_s=30)
-    market.gateway.desk.position_lag_ms = 100
+    market.gateway.desk.position_lag_ms = 600_000
 
     await broker.submit(limit(market, "a1", 2))
 
     assert await broker.position(SYMBOL) == 2
 
 
-async def test_a_lagging_position_is_waited_for_across_a_lost_connection(market):
+async def test_a_lagging_position_counts_a_fill_across_a_lost_connection(market):
     broker = await open_broker(market, position_lag_s=30)
-    market.gateway.desk.position_lag_ms = 300
+    market.gateway.desk.position_lag_ms = 600_000
     market.gateway.faults["place"].append("drop_after")
 
     with pytest.raises(VenueError):
@@ -110,7 +110,9 @@ async def test_equity_is_given_in_the_instruments_currency(market, broker):
     market.gateway.restart()
     market.engine.deposit("USD", 128_000)
 
-    assert (await once_connected(broker.account)).equity == 6_000_000
+    account = await once_connected(broker.account)
+
+    assert (account.equity, account.base_rate, account.cash) == (6_000_000, 7.8125, None)
 
 
 @pytest.mark.parametrize("prefix", ["", "$LEDGER-"])

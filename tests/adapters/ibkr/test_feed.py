@@ -172,7 +172,7 @@ async def test_a_quote_leaves_out_a_side_on_which_nobody_trades(market, empty_si
     feed = await open_feed(market, HOUR_MS)
     market.gateway.data.empty_sides = empty_sides
 
-    assert await feed.quote("MHI2703") == tuple(p and Decimal(p) for p in expected)
+    assert (await feed.quote("MHI2703"))[:3] == tuple(p and Decimal(p) for p in expected)
 
 
 async def test_a_stream_of_prices_that_has_died_gives_no_quote(market):
@@ -198,3 +198,19 @@ async def test_delayed_prices_are_refused(market):
 async def test_intervals_that_ib_cannot_supply_are_refused(market, interval_ms):
     with pytest.raises(InputError, match="whole minutes"):
         await open_feed(market, interval_ms)
+
+
+async def test_prices_that_a_gateway_only_repeats_grow_old_and_are_then_refused(market):
+    feed = await open_feed(market, HOUR_MS)
+    market.clock.set("2027-03-23 22:00")  # outside this book's periods
+    await feed.history(market.clock())
+    first = await feed.quote("MHI2703")
+
+    market.gateway.data.frozen = True
+    market.engine.set_price("MHI2703", 20_000)
+    market.clock.skip(3 * MINUTE_MS)
+    await feed.history(market.clock())
+
+    assert first.time_ms == pytest.approx(hong_kong_ms("2027-03-23 22:00"), abs=30_000)
+    with pytest.raises(VenueError, match="frozen"):
+        await feed.quote("MHI2703")

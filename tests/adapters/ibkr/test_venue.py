@@ -6,17 +6,19 @@ from adapters.errors import InputError, VenueError
 from adapters.futures.contracts import load_instrument
 from adapters.ibkr.venue import IbVenue
 from tests.venues.ibkr_desk import ACCOUNT
+from tests.venues.ibkr_market import ALL_PERIODS, hong_kong_ms
+from tests.waiting import eventually
 
 
 async def test_a_future_that_ib_does_not_list_is_refused(market):
-    with pytest.raises(InputError, match="IF2704"):
+    with pytest.raises(InputError, match="does not offer IF"):
         await market.venue().instrument("IF")
 
 
 async def test_terms_that_differ_from_ibs_are_refused(market):
     market.engine.markets["HSI2703"].multiplier = Decimal(10)
 
-    with pytest.raises(InputError, match=r"HKD, 10, 1\.0, not HKD, 50, 1"):
+    with pytest.raises(InputError, match=r"HKD, 10, not HKD, 50"):
         await market.venue().instrument("HSI")
 
 
@@ -51,3 +53,63 @@ async def test_the_skew_is_the_local_clock_minus_the_gateways(market):
     await venue.connect()
 
     assert venue.clock_skew_ms == pytest.approx(80_000, abs=10_000)
+
+
+@pytest.mark.parametrize("step_ms", [-3_600_000, 86_400_000])
+async def test_the_skew_follows_a_step_of_the_local_clock_with_no_question_asked(market, step_ms):
+    steps_ms = []
+    venue = IbVenue(market.config, load_instrument, lambda: market.clock() + sum(steps_ms))
+    market.venues.append(venue)
+    await venue.connect()
+
+    steps_ms.append(step_ms)
+
+    assert venue.clock_skew_ms == pytest.approx(step_ms, abs=1_000)
+
+
+async def test_a_host_that_slept_finds_that_its_clock_is_right(market):
+    venue = market.venue()
+    await venue.connect()
+
+    market.clock.skip(3_600_000)
+    await venue.instrument("HSI")
+
+    await eventually(lambda: abs(venue.clock_skew_ms) < 1_000)
+
+
+async def test_the_instrument_has_the_tick_that_ib_gives_now(market):
+    venue = market.venue()
+    assert (await venue.instrument("HSI")).tick == 1
+
+    market.engine.markets["HSI2703"].tick = Decimal(5)
+
+    assert (await venue.instrument("HSI")).tick == 5
+
+
+async def test_a_day_book_knows_that_the_exchange_trades_at_night(market):
+    by_day = await market.venue().instrument("HSI")
+    night_ms = hong_kong_ms("2027-03-20 02:00")
+
+    assert (by_day.hours.is_open(night_ms), by_day.exchange_hours.is_open(night_ms)) == (
+        False,
+        True,
+    )
+    assert load_instrument("HSI", ALL_PERIODS).exchange_hours is None
+
+
+@pytest.mark.parametrize("trouble", ["down", "cut off", "no accounts", "no contracts", "resetting"])
+async def test_a_passing_condition_at_start_is_not_the_users_mistake(market, trouble):
+    gateway, venue = market.gateway, market.venue(timeout_s=0.5 if "acc" in trouble else 10)
+    gateway.is_up, gateway.reaches_ib = trouble != "down", trouble != "cut off"
+    gateway.desk.is_ready = trouble != "resetting"
+    if trouble == "no accounts":
+        gateway.accounts.clear()
+    if trouble == "no contracts":
+        gateway.listings.clear()
+
+    async def start():
+        await venue.connect()
+        await venue.broker(await venue.instrument("HSI"))
+
+    with pytest.raises(VenueError):
+        await start()

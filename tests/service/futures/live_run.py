@@ -46,6 +46,8 @@ class LiveRun:
     async def reach(self, moment, bar=None):
         """Move the clock, and wait until that bar is decided on and the book is at rest."""
         self.market.clock.set(f"2027-{moment}")
+        # The jump passes for a step of the local clock until the gateway is asked the time.
+        await eventually(lambda: abs(self.daemon.status().clock_skew_s) < 2)
         if bar:
             await eventually(lambda: self.book.last_bar_ms == hong_kong_ms(f"2027-{bar}"))
         await self.cycles(2)
