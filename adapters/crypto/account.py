@@ -1,5 +1,6 @@
 """One account's state, read with as few requests as its books allow."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from decimal import Decimal
 from typing import Generic, TypeVar
@@ -70,7 +71,9 @@ class SharedAccount:
         self._markets: dict[str, Market] = {}
         self._balances = SharedRequest(client.tasks, self._fetch_balances)
         self._positions = SharedRequest(client.tasks, self._fetch_positions)
-        self._orders = {kind: SharedRequest(client.tasks, self._fetch_orders) for kind in (0, 1)}
+        self._orders = defaultdict[str, SharedRequest[list[Order]]](
+            lambda: SharedRequest(client.tasks, self._fetch_orders)
+        )
         self._funding = _Statement(client, "list funding", dialect.payments)
         self._transfers = _Statement(client, "list transfers", self._fetch_transfers)
 
@@ -100,7 +103,9 @@ class SharedAccount:
         return Balance(size, size, size)
 
     async def open_orders(self, market: Market) -> Sequence[Order]:
-        found = await self._orders[market["spot"]].fresh(market["symbol"])
+        # A question about a closed market may fail, which must not fail the others.
+        group = market["type"] if market["active"] else market["symbol"]
+        found = await self._orders[group].fresh(market["symbol"])
         ours = (order for order in found if order.symbol == market["id"] and order.id)
         return [order._replace(symbol=market["symbol"]) for order in ours]
 

@@ -62,6 +62,9 @@ class CcxtBroker:
         """Exchanges acknowledge an order without its fees, so `lookup` tells what became of it."""
         market, stops = self._market, self._locking_stops
         mark = self._quotes[market["type"]].last_mark(market)
+        if mark is None and order.stop_price and self._dialect.band_covers_stops:
+            with suppress(VenueError):
+                mark = await self._mark(market)
         sent = fit(self._dialect, market, self._cut_to_holding(order), mark)
         confirm(order)  # before any stop is given up for it
         await self._make_room(sent)
@@ -123,6 +126,8 @@ class CcxtBroker:
         )
 
     async def _make_room(self, order: Order) -> None:
+        if self._market["active"] is False:  # the order will be refused, so every stop stays
+            return
         stops, is_stop = self._locking_stops, order.stop_price is not None
         if stops and order.quantity < 0:
             await (stops.release_for_stop if is_stop else stops.release_for_sale)(-order.quantity)

@@ -42,7 +42,10 @@ class Markets:
         """Return the market as it is now. One that was in use and is delisted is inactive."""
         if name in self._in_use:
             self._listing = await self._reloads.recent("", _REUSE_S)
-        if row := self._listing.readable.get(name) or await self._look_again(name):
+        row = self._listing.readable.get(name)
+        if row is None and self._in_use.get(name, {}).get("active") is not False:
+            row = await self._look_again(name)
+        if row is not None:
             if name not in self._exchange.markets:
                 self._exchange.set_markets([*self._exchange.markets.values(), row])
             for market in (self.get(name), self._exchange.markets[name]):
@@ -54,15 +57,15 @@ class Markets:
     async def _look_again(self, name: str) -> Market | None:
         """Believe that a market is not listed only when two sound lists agree."""
         earlier = self._listing
-        listing = self._listing = await self._reloads.fresh("")
+        listing = self._listing = await self._reloads.fresh("", _REUSE_S)
         if name in listing.readable:
             return listing.readable[name]
-        base, kind = name.partition("/")[0], "swap" if ":" in name else "spot"
+        kind = "swap" if ":" in name else "spot"
         is_offered = "/" in name and kind in self._client.dialect.market_kinds
         if (
             earlier.readable.keys() != listing.readable.keys()
             or (is_offered and not any(market[kind] for market in listing.readable.values()))
-            or any(market.get("base") == base for market in listing.unreadable)
+            or any(_may_be(market, name) for market in listing.unreadable)
         ):
             raise VenueError(f"{self._exchange.id} sent an incomplete list, without {name}")
         return None
@@ -90,6 +93,15 @@ class Markets:
         if close := difflib.get_close_matches(name.upper(), self._exchange.markets, 2):
             return f"Did you mean {' or '.join(close)}?"
         return "Write spot like BTC/USDT and a perpetual like BTC/USDT:USDT."
+
+
+def _may_be(damaged: Market, name: str) -> bool:
+    pair = name.partition(":")[0]
+    market_id = (damaged.get("id") or "").removesuffix("-SWAP").replace("-", "")
+    return (
+        market_id == pair.replace("/", "")
+        or pair == f"{damaged.get('base')}/{damaged.get('quote')}"
+    )
 
 
 def _tradable(market: Market) -> Market:

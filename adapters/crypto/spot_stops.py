@@ -80,7 +80,13 @@ class LockingStops:
         await self._release(size)
 
     async def _release(self, size: Decimal) -> None:
+        """Free `size` more coins, and leave no more stops than the other coins can cover.
+
+        The second rule matters when a stop that we count on has gone, or never came to rest.
+        """
         chosen: list[Order] = []
+        excess = _size(self._resting.values()) - self._account.last_holding(self._market).total
+        size = size + max(excess, ZERO) if size > 0 else ZERO
         for stop in list(self._resting.values()):
             if _size(chosen) < size:
                 chosen.append(stop)

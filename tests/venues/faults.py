@@ -42,3 +42,21 @@ class Fault:
             return web.Response(status=307, headers={"Location": self.location})
         headers = {"Retry-After": str(round(self.delay_s))} if self.kind == "429" else {}
         return web.Response(status=int(self.kind), text="error", headers=headers)
+
+
+def emptied(body):
+    """Return the reply with no rows in it. An account's envelope stays, without its currencies."""
+    if isinstance(body, dict):
+        return {name: emptied(value) for name, value in body.items()}
+    if isinstance(body, list):
+        accounts = (x for x in body if isinstance(x, dict))
+        return [emptied(x) for x in accounts if isinstance(x.get("coin", x.get("details")), list)]
+    return body
+
+
+def thinned(body, chance, share):
+    """Return the reply with that share of its fields, at any depth, left out."""
+    if isinstance(body, dict):
+        kept = [name for name in body if chance.random() >= share]
+        return {name: thinned(body[name], chance, share) for name in kept}
+    return [thinned(x, chance, share) for x in body] if isinstance(body, list) else body

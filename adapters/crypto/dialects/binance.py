@@ -54,6 +54,7 @@ class Binance(TradingDialect):
     def check_specification(self, market: Market) -> None:
         super().check_specification(market)
         limits, found = market["limits"], filters(market)
+        require(market["info"]["baseAsset"])
         require(market["info"]["status"], found["LOT_SIZE"]["stepSize"], limits["amount"]["max"])
         require(found["PRICE_FILTER"]["tickSize"], *limits["price"].values(), limits["cost"]["min"])
         require(*(limits.get("market") or {}).values() if "MARKET_LOT_SIZE" in found else ())

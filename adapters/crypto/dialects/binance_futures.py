@@ -1,6 +1,7 @@
 """Binance's USD-M futures wallet."""
 
 import asyncio
+from collections import defaultdict
 from decimal import Decimal
 from typing import Any
 
@@ -45,7 +46,8 @@ class BinanceFutures(Binance):
     def __init__(self, exchange: Any, clock: VenueClock, config: CcxtConfig) -> None:
         super().__init__(exchange, clock, config)
         self._margins: dict[str, Json] = {}
-        self._stuck_stops: set[str] = set()  # listed as open, yet denied when we cancel them
+        # By market: listed as open, yet denied when we cancel them.
+        self._stuck_stops = defaultdict[str, set[str]](set)
 
     def charges(self, method: str, path: str, params: Json, ccxt_cost: float) -> Charges:
         if method == "POST":
@@ -173,18 +175,16 @@ class BinanceFutures(Binance):
         if not stop or await self.unless_gone(delete(query | {"algoId": stop["algoId"]})):
             return
         # What is left cancels every stop in the market, so none of them may still be wanted.
-        self._stuck_stops.add(order.id)
-        if not self._stuck_stops.issuperset(listed):
+        (stuck := self._stuck_stops[market["id"]]).add(order.id)
+        if not stuck.issuperset(listed):
             raise VenueError("it denies having a stop that it lists as open")
         await self.exchange.fapiPrivateDeleteAlgoOpenOrders(query)
-        self._stuck_stops.difference_update(listed)
 
     async def clear_stuck_stops(self, market: Market) -> None:
-        if self._stuck_stops:
-            listed = await self._open_stops(market)
-            if not self._stuck_stops.isdisjoint(listed) and all(map(is_ours, listed)):
+        if stuck := self._stuck_stops[market["id"]]:
+            stuck.intersection_update(listed := await self._open_stops(market))
+            if stuck and all(map(is_ours, listed)):
                 await self.exchange.fapiPrivateDeleteAlgoOpenOrders({"symbol": market["id"]})
-                self._stuck_stops.difference_update(listed)
 
     async def open_orders(self, markets: list[Market]) -> list[Order]:
         orders, stops = await asyncio.gather(

@@ -25,7 +25,7 @@ from adapters.crypto.instruments import fit
 from adapters.crypto.limiter import Charges, Limit
 from adapters.crypto.transport import ReplyError
 from adapters.market import Order, Transfer
-from adapters.times.hours import DAY_MS, HOUR_MS
+from adapters.times.hours import DAY_MS, MINUTE_MS
 
 _OTHER_WALLETS = ("FUNDING", "UMFUTURE", "CMFUTURE", "MARGIN")
 _WALLET_PAGE = 100
@@ -33,6 +33,7 @@ _SPOT_WALLET = 0
 _CREDITED = {1, 6}
 _NOT_WITHDRAWN = {1, 3, 5}  # cancelled, rejected, failed
 _PASSING_FAULTS = codes("-1000 -1001 -1003 -1006 -1007 -1008 -1016 -1021")
+_DENIAL_KEPT_MS = 10 * MINUTE_MS
 _STOP_LIMIT_REACH = Decimal("0.1")
 _log = structlog.get_logger()
 
@@ -50,7 +51,7 @@ class BinanceSpot(Binance):
 
     def charges(self, method: str, path: str, params: Json, ccxt_cost: float) -> Charges:
         if path.startswith(("capital/", "asset/", "sub-account/")):
-            return [(Limit(path, 10, 1), 1)]
+            return [(Limit(path, 10 if "withdraw" in path else 50, 1), 1)]
         weight = 5 * ccxt_cost  # ccxt counts in fifths
         if path == "myTrades":
             weight = 5 if "orderId" in params else 20
@@ -151,7 +152,7 @@ class BinanceSpot(Binance):
                 raise
             if name not in self._denied_until_ms:
                 _log.info("transfers not listed", history=name, error=str(error))
-            self._denied_until_ms[name] = self.clock.now_ms() + HOUR_MS
+            self._denied_until_ms[name] = self.clock.now_ms() + _DENIAL_KEPT_MS
             return []
 
     async def _deposits(self, span: Json) -> list[Transfer]:
@@ -172,7 +173,7 @@ class BinanceSpot(Binance):
         return [
             Transfer(
                 f"withdrawal-{row['id']}",
-                int(self.exchange.parse8601(row["applyTime"])),
+                int(self.exchange.parse8601(row["applyTime"])) + 999,  # given to the second
                 row["coin"],
                 -number(row["amount"]) - number(row["transactionFee"]),
             )

@@ -82,6 +82,7 @@ class TradingDialect(PublicDialect, ABC):
         require(precision["price"] or None, precision["amount"] or None)
         if not market["spot"]:
             require(market["contractSize"], market["settleId"])
+            require(market["linear"] or market["inverse"] or None)
         for side in (1, -1):
             self.price_band(market, side)
 

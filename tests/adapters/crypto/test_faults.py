@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import random
 import traceback
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
 
 from adapters.errors import InputError, OrderRefusedError, VenueError
-from tests.venues.faults import KINDS
+from tests.venues.faults import KINDS, emptied, thinned
 from tests.venues.front import API_KEY, PASSWORD, SECRET
 from tests.venues.harness import ccxt_harness, connected
 from tests.venues.server import FRONTS, FakeVenue
@@ -151,3 +153,60 @@ async def test_stale_or_crossed_prices_are_a_failure(exchange):
         assert "s old" in str(await failure(h.fake, feed.quote(h.symbol)))
         h.fake.front.price_age_ms, h.fake.market.spread_ticks = 0, -1
         assert "no sense" in str(await failure(h.fake, feed.quote(h.symbol)))
+
+
+@exchanges
+async def test_a_balance_with_rows_or_fields_missing_is_an_error_and_never_a_zero(exchange):
+    async with ccxt_harness(exchange) as h:
+        await h.trade(1)
+        true, chance = await h.broker.account(), random.Random(0)
+        role = "position" if exchange == "binance" else "balance"
+        h.fake.inject("edit", role, edit=emptied)
+        with pytest.raises(VenueError, match=r"no balance at all.*move money"):
+            await h.broker.account()
+        h.fake.inject("edit", role, edit=lambda body: thinned(body, chance, 0.1), times=8)
+        for _ in range(8):
+            with suppress(VenueError):
+                assert await h.broker.account() == true
+
+
+@pytest.mark.parametrize(
+    ("exchange", "codes"),
+    [
+        ("binanceusdm", [-4024, -4131, -4400, -1015]),
+        (
+            "bybit",
+            [30208, 30209, 33004, 110009, 110120, 110121, 170371, 170372, 170381, 170382, 10006],
+        ),
+        ("okx", [51137, 51138, 51185, 51250, 50061, 50011]),
+    ],
+)
+async def test_a_definite_rejection_is_a_refusal(exchange, codes):
+    async with ccxt_harness(exchange) as h:
+        for code in codes:
+            h.fake.inject("code", "order", code=code)
+            with pytest.raises(OrderRefusedError, match=str(code)):
+                await h.broker.submit(h.order(1))
+
+
+@pytest.mark.parametrize("exchange", ["binanceusdm", "bybit", "okx"])
+async def test_a_stale_reading_does_not_set_the_clock_back(exchange):
+    async with ccxt_harness(exchange) as h:
+        h.fake.skew_ms = 600_000
+        await h.broker.position(h.symbol)  # its refusal reads the clock, and a cache keeps that
+        h.fake.skew_ms = 0
+        h.fake.inject("stale", "time", times=100)
+        with pytest.raises(VenueError, match="stands still"):
+            async with connected(h.fake):
+                pass
+
+
+async def test_a_ban_that_was_a_mistake_delays_an_exit_only_until_the_next_probe():
+    async with ccxt_harness("bybit") as h:
+        await h.trade(1)
+        h.fake.front.calls.clear()
+        h.fake.inject("403")
+        assert not isinstance(await failure(h.fake, h.broker.position(h.symbol)), InputError)
+        assert (await h.trade(-1, reduce_only=True)).filled == -1
+        banned, probe = (call.time_s for call in list(h.fake.front.calls)[:2])
+        assert probe - banned >= 2

@@ -71,6 +71,20 @@ async def test_the_last_candle_is_kept_when_the_venue_leaves_out_the_forming_one
         assert len(await feed.history(fake.start_ms)) == 100
 
 
+async def test_a_stale_reply_does_not_pass_a_forming_candle_for_a_closed_one():
+    terms = {"interval_ms": HOUR_MS, "skew_ms": mid_bar(HOUR_MS), "history_bars": 5}
+    async with open_feed("binance", **terms) as (fake, _, feed):
+        since_ms = fake.start_ms + 3 * HOUR_MS
+        await feed.history(since_ms)
+        fake.skew_ms -= 2 * HOUR_MS
+        fake.inject("stale", "candles", times=100)
+        async with connected(fake, **KEYLESS) as later:
+            feed = later.feed(await later.instrument(fake.symbol), HOUR_MS)
+            bars = list(await feed.history(since_ms))
+    assert len(bars) == 4
+    assert_true_bars(fake, bars, since_ms, HOUR_MS)
+
+
 @pytest.mark.parametrize("exchange", ["binance", "bybit"])
 async def test_history_from_before_the_listing_takes_few_requests(exchange):
     async with open_feed(exchange, "spot", MINUTE_MS) as (fake, _, feed):

@@ -1,9 +1,11 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
 from adapters.crypto.limiter import Limit, Limiter, Priority
 from adapters.errors import OrderWithdrawnError, VenueError
+from adapters.support.waiting import loop_s
 from tests.faults.virtual_time import simulate
 from tests.venues.harness import ccxt_harness
 from tests.venues.server import FRONTS
@@ -38,6 +40,44 @@ def test_getting_out_goes_before_new_risk_that_has_waited_longer():
 
     simulate(all_at_once())
     assert sent == [Priority.NEW_RISK, *[Priority.URGENT] * 3, *[Priority.NEW_RISK] * 2]
+
+
+def test_requests_that_hang_do_not_use_up_the_limit():
+    limiter, charges = Limiter(), [(Limit("orders", 10, 1), 1)]
+
+    async def hang():
+        async with limiter.turn(charges, Priority.URGENT):
+            await asyncio.sleep(10)
+
+    async def one_a_second():
+        hung = []
+        for _ in range(30):
+            hung += [asyncio.create_task(hang()) for _ in range(2)]
+            await asyncio.sleep(1)
+        await asyncio.gather(*hung)
+        return loop_s()
+
+    assert simulate(one_a_second()) == 39
+
+
+def test_a_ban_is_probed_by_single_requests_and_all_go_on_once_it_ends():
+    limiter, sent = Limiter(), []
+
+    async def book():
+        while loop_s() < 640:
+            with suppress(VenueError):
+                async with limiter.turn([(Limit("all", 1000, 1), 1)], Priority.URGENT):
+                    sent.append(loop_s())
+                limiter.ban() if loop_s() < 600 else limiter.lift_ban(loop_s())
+            await asyncio.sleep(1)
+
+    async def books():
+        await asyncio.gather(*(book() for _ in range(5)))
+
+    simulate(books())
+    assert sum(time_s < 40 for time_s in sent) <= 5
+    assert sum(time_s < 600 for time_s in sent) <= 25
+    assert sum(600 <= time_s < 632 for time_s in sent) >= 5
 
 
 async def test_a_burst_of_orders_stays_within_the_venues_limit():
