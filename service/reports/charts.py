@@ -13,9 +13,9 @@ Trace = dict[str, Any]
 INK, MARKET = "#1d2733", "#8b96a3"
 PALETTE = ("#1f5fbf", "#c8403a", "#d08a12", "#23855a", "#7b52b9", "#1596a8")
 BLUE, RED, AMBER, GREEN, _, TEAL = PALETTE
-_PANEL_GAP_PX = 42
+_DATES_PX = 36
+_PANEL_GAP_PX = _DATES_PX + 34  # with the next panel's title
 _AXIS = {
-    "automargin": True,
     "gridcolor": "#e9edf1",
     "zerolinecolor": "#c5ccd4",
     "tickmode": "auto",
@@ -23,15 +23,11 @@ _AXIS = {
 }
 
 
-def bucket_starts(length: int, buckets: int) -> Integers:
-    return np.arange(0, length, max(1, -(-length // buckets)))
-
-
 def thin(values: Floats, buckets: int) -> Integers:
     """Return the rows to draw: the first, the last, and each bucket's lowest and highest."""
     if len(values) <= 2 * buckets:
         return np.arange(len(values))
-    starts = bucket_starts(len(values), buckets)
+    starts = np.arange(0, len(values), -(-len(values) // buckets))
     padding = len(starts) * starts[1] - len(values)
     grid = np.pad(values, (0, padding), mode="edge").reshape(len(starts), -1)
     extremes = [starts + grid.argmin(axis=1), starts + grid.argmax(axis=1), [0, len(values) - 1]]
@@ -67,32 +63,40 @@ def band(x: Sequence[Any], low: Floats, high: Floats, colour: str) -> list[Trace
 
 
 class Panels:
-    """Charts stacked over one time axis, so that they zoom together."""
+    """Charts stacked one above another, each with its own dates, that zoom together."""
 
     def __init__(self) -> None:
         self._panels: list[tuple[str, int, str]] = []
         self._axes: dict[str, dict[str, Any]] = {}
         self._traces: list[Trace] = []
+        self._scales = 0
 
     def add(self, title: str, height_px: int, tick_format: str, traces: Sequence[Trace]) -> None:
-        self._panels.append((title, height_px, self._plot(traces, tick_format)))
-
-    def overlay(self, tick_format: str, traces: Sequence[Trace]) -> None:
-        """Draw over the last panel, against a scale on its right."""
-        below = f"y{self._panels[-1][2]}"
-        self._plot(traces, tick_format, overlaying=below, side="right", showgrid=False)
-
-    def _plot(self, traces: Sequence[Trace], tick_format: str, **axis: Any) -> str:
-        number = str(len(self._axes) + 1) if self._axes else ""
+        number = self._next_number()
+        self._panels.append((title, height_px, number))
+        follows = {"matches": "x"} if number else {}
+        self._axes[f"xaxis{number}"] = _AXIS | {"type": "date", "anchor": f"y{number}"} | follows
         hover_format = ".2%" if tick_format.endswith("%") else ",.7~r"
         formats = {"tickformat": tick_format, "hoverformat": hover_format}
-        self._axes[f"yaxis{number}"] = _AXIS | formats | axis
-        self._traces += [trace | {"yaxis": f"y{number}"} for trace in traces]
-        return number
+        self._plot(traces, number, _AXIS | formats)
+
+    def backdrop(self, traces: Sequence[Trace]) -> None:
+        """Draw in the last panel against a hidden scale, from 0 at its foot to 1 at its top."""
+        axis = {"overlaying": f"y{self._panels[-1][2]}", "visible": False, "range": [0, 1]}
+        self._plot(traces, self._next_number(), axis)
+
+    def _next_number(self) -> str:
+        self._scales += 1
+        return str(self._scales) if self._scales > 1 else ""
+
+    def _plot(self, traces: Sequence[Trace], number: str, axis: dict[str, Any]) -> None:
+        dates = f"x{self._panels[-1][2]}"
+        self._axes[f"yaxis{number}"] = axis | {"anchor": dates}
+        self._traces += [trace | {"xaxis": dates, "yaxis": f"y{number}"} for trace in traces]
 
     def figure(self) -> Figure:
-        total_px = sum(height + _PANEL_GAP_PX for _, height, _ in self._panels)
-        top_px, titles = total_px, []
+        total_px = sum(height + _PANEL_GAP_PX for _, height, _ in self._panels) - _DATES_PX
+        top_px, titles = total_px + _DATES_PX, []
         for title, height_px, number in self._panels:
             top_px -= _PANEL_GAP_PX
             domain = [(top_px - height_px) / total_px, top_px / total_px]
@@ -101,7 +105,7 @@ class Panels:
             top_px -= height_px
         layout = {
             "height": total_px + 70,
-            "margin": {"l": 56, "r": 24, "t": 24, "b": 30},
+            "margin": {"l": 84, "r": 24, "t": 24, "b": 30},
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
             "hovermode": "x unified",
             "legend": {
@@ -111,7 +115,6 @@ class Panels:
                 "yanchor": "bottom",
                 "traceorder": "normal",
             },
-            "xaxis": _AXIS | {"type": "date", "anchor": f"y{self._panels[-1][2]}"},
             "annotations": titles,
         }
         return {"data": self._traces, "layout": layout | self._axes}

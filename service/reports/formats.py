@@ -28,13 +28,13 @@ def how_often(times: int) -> str:
     return "once" if times == 1 else counted(times, "time")
 
 
-def local_times(time_ms: Integers | Sequence[int], zone: str) -> pl.Series:
+def local_times(time_ms: Integers | Sequence[int | None], zone: str) -> pl.Series:
     return (
         pl.Series(time_ms, dtype=pl.Int64).cast(pl.Datetime("ms", "UTC")).dt.convert_time_zone(zone)
     )
 
 
-def stamps(time_ms: Integers | Sequence[int], zone: str, interval_ms: int) -> pl.Series:
+def stamps(time_ms: Integers | Sequence[int | None], zone: str, interval_ms: int) -> pl.Series:
     """Return plain dates for daily bars, else ISO 8601 in the zone."""
     form = "%Y-%m-%d" if interval_ms >= DAY_MS else "%+"
     return local_times(time_ms, zone).dt.to_string(form)

@@ -28,10 +28,22 @@ _NEXT_MODEL = """
 """
 _FILLS = """
     SELECT book, time_ms, abs(quantity), abs(quantity * price),
-        CAST(fee_value AS REAL), CAST(slippage AS REAL)
+        CAST(fee_value AS REAL), CAST(slippage AS REAL),
+        CAST(quantity AS REAL), CAST(price AS REAL), order_id = 'outside'
     FROM fills
 """
-_FILL = np.dtype([(name, "f8") for name in ("book", "time_ms", "size", "value", "fee", "slippage")])
+_FILL_FIELDS = (
+    "book",
+    "time_ms",
+    "size",
+    "value",
+    "fee",
+    "slippage",
+    "quantity",
+    "price",
+    "outside",
+)
+_FILL = np.dtype([(name, "f8") for name in _FILL_FIELDS])
 _FILLED_ORDERS = """
     SELECT book, count(*)
     FROM (SELECT book FROM fills WHERE order_id != 'outside' GROUP BY order_id) GROUP BY book

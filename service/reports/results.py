@@ -25,11 +25,27 @@ def write_results(folder: Path) -> Summary:
     with closing(open_readonly(folder)) as connection:
         run = read_run(connection)
     summary = summarise(run)
-    with writing(folder / DECISIONS_FILE) as path, path.open("wb") as file:
-        _decisions(run).write_csv(file, float_scientific=False)
+    _write_csv(folder / DECISIONS_FILE, _decisions(run))
     write_text(folder / SUMMARY_FILE, to_json(summary))
     write_report(folder / REPORT_FILE, run, summary)
     return summary
+
+
+def _write_csv(path: Path, table: pl.DataFrame) -> None:
+    """Write whole numbers without a point, and small ones without an exponent."""
+    numbers = [column for column in table if column.dtype == pl.Float64]
+    whole = [
+        column for column in numbers if ((column.round() == column) & (column.abs() < 2**53)).all()
+    ]
+    table = table.with_columns(column.cast(pl.Int64) for column in whole)
+    # Polars takes three times as long when told to write no exponent, and uses one only here.
+    tiny = any(
+        column.abs().is_between(0, 1e-5, "none").any()
+        for column in numbers
+        if column.name != "target"
+    )
+    with writing(path) as draft, draft.open("wb") as file:
+        table.write_csv(file, float_scientific=False if tiny else None)
 
 
 def _decisions(run: RunRecord) -> pl.DataFrame:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 
@@ -11,18 +10,19 @@ from adapters.times.intervals import format_interval
 from service.events import EventKind
 from service.journal.terms import BookTerms
 from service.reports.formats import how_often, stamps
+from service.reports.halts import Halt, final_halt, halts_in, is_halt, until_flat
 from service.reports.record import BookRecord, RecordedEvent, RunRecord, Track
 from service.reports.verdict import Summary, reach_verdict
-from service.status import Switch
-from service.trading.switches import NEEDS_RESUME
 from strategies.evaluation.performance import Curve, calendar_periods
 from strategies.evaluation.significance import weigh_evidence
 
 IN_SAMPLE = "in-sample"
 PLAIN_FILE_NOTE = (
-    "No instrument was named, so the file's prices were traded as they stand. An index cannot "
-    "itself be traded: its future or fund has other prices, costs and lot sizes."
+    "These are the prices of an index, which cannot itself be traded. Its future or fund trades "
+    "at other prices, so the real result would differ."
 )
+_DATA = "data"  # the subject of what the reader dropped or repaired
+_DRAWDOWNS_LISTED = 5
 _INCIDENTS: dict[str, str] = {
     EventKind.SWITCH_ON: "The {} switch held back new risk",
     EventKind.MODEL_REJECTED: "A model was rejected",
@@ -45,21 +45,19 @@ def summarise(run: RunRecord) -> Summary:
     return summary
 
 
-def is_halt(event: RecordedEvent) -> bool:
-    halting = event.subject in NEEDS_RESUME or event.subject == Switch.DAILY_LOSS
-    return halting and event.kind == EventKind.SWITCH_ON
-
-
 def finest_terms(books: Sequence[BookRecord]) -> BookTerms:
     """Return the terms whose zone and interval label the times of these books together."""
     return min((book.terms for book in books), key=lambda terms: terms.interval_ms)
 
 
 def _summarise(
-    track: Track, books: Sequence[BookRecord], events: Sequence[RecordedEvent]
+    whole: Track, books: Sequence[BookRecord], events: Sequence[RecordedEvent]
 ) -> Summary:
-    curve, clock = track.curve, finest_terms(books)
-    span = stamps(track.time_ms[:: max(1, len(track.time_ms) - 1)], clock.zone, clock.interval_ms)
+    clock, halts = finest_terms(books), halts_in(events)
+    halt = final_halt(halts, [book.terms.name for book in books])
+    track = until_flat(whole, halt) if halt else whole
+    curve = track.curve
+    span = stamps(whole.time_ms[:: max(1, len(whole.time_ms) - 1)], clock.zone, clock.interval_ms)
     variants = max(book.terms.variants_tried for book in books)
     evidence = weigh_evidence(
         curve.daily_returns, track.buy_and_hold.daily_returns, curve.days_a_year, variants
@@ -69,7 +67,8 @@ def _summarise(
         "orders": track.orders,
         **asdict(curve.performance()),
         **trading_figures(track),
-        **_halts(events, clock, name_books=len(books) > 1),
+        **_halts(halts, clock, name_books=len(books) > 1),
+        "final_halt": halt and _final_halt(halt, track, whole, clock),
         "ruined": _ruin(track, clock),
         "first_time": span.first(),
         "last_time": span.last(),
@@ -83,14 +82,19 @@ def _summarise(
         "buy_and_hold": asdict(track.buy_and_hold.performance()),
         "evidence": evidence and asdict(evidence),
         "years": _years(curve, track.buy_and_hold),
+        "months": curve.monthly_returns(),
+        "drawdowns": _drawdowns(track, clock),
     }
     return summary | {"verdict": asdict(reach_verdict(summary, evidence))}
 
 
 def trading_figures(track: Track) -> Summary:
     curve = track.curve
-    fees, slippage, traded = (float(track.fills[key].sum()) for key in ("fee", "slippage", "value"))
-    before_costs = curve.profit + fees + slippage
+    fills, ours = track.fills, track.fills["outside"] == 0  # an adopted position was not traded
+    fees, slippage = float(fills["fee"].sum()), float(fills["slippage"].sum())
+    traded = float(fills["value"].sum(where=ours))
+    paid = float((fills["fee"] + fills["slippage"]).sum(where=ours))
+    before_costs = curve.profit + paid
     equity_years = float(curve.sized_on.mean()) * len(curve.days) if len(curve.days) else 0.0
     return {
         "costs": fees + slippage,
@@ -98,7 +102,7 @@ def trading_figures(track: Track) -> Summary:
         "slippage": slippage,
         "funding": track.funding,
         "break_even_bps": before_costs / traded * 1e4 if traded and before_costs > 0 else None,
-        "paid_bps": (fees + slippage) / traded * 1e4 if traded else None,
+        "paid_bps": paid / traded * 1e4 if traded else None,
         "half_step_bps": track.half_step_bps,
         "turnover": traded / equity_years * curve.days_a_year if equity_years > 0 else None,
         "mean_exposure": float(np.abs(track.exposure()).mean()) if len(curve.equity) else 0.0,
@@ -111,26 +115,50 @@ def _ruin(track: Track, clock: BookTerms) -> str | None:
     return next(iter(stamps(times_ms, clock.zone, clock.interval_ms)), None)
 
 
-def _halts(events: Sequence[RecordedEvent], clock: BookTerms, *, name_books: bool) -> Summary:
-    halts: list[dict[str, Any]] = []
-    still_on = {}
-    times = stamps([event.time_ms for event in events], clock.zone, clock.interval_ms)
-    for event, time in zip(events, times, strict=True):
-        key = (event.book, event.subject)
-        if is_halt(event) and key not in still_on:
-            still_on[key] = {
-                "time": time,
-                "book": event.book if name_books else None,
-                "switch": event.subject,
-                "reason": event.detail,
-                "cleared": None,
-            }
-            halts.append(still_on[key])
-        elif event.kind == EventKind.SWITCH_OFF and key in still_on:
-            still_on.pop(key)["cleared"] = time
-    latched = (halt for halt in still_on.values() if halt["switch"] in NEEDS_RESUME)
-    reasons = (f"{halt['switch']}: {halt['reason']}" for halt in latched)
-    return {"halted": next(reasons, None), "halts": halts}
+def _times(times_ms: Sequence[int | None], clock: BookTerms) -> list[str | None]:
+    return stamps(times_ms, clock.zone, clock.interval_ms).to_list()
+
+
+def _halts(halts: Sequence[Halt], clock: BookTerms, *, name_books: bool) -> Summary:
+    began = _times([halt.time_ms for halt in halts], clock)
+    ended = _times([halt.cleared_ms for halt in halts], clock)
+    listed = [
+        {
+            "time": time,
+            "book": halt.book if name_books else None,
+            "switch": halt.switch,
+            "reason": halt.reason,
+            "cleared": cleared,
+        }
+        for halt, time, cleared in zip(halts, began, ended, strict=True)
+    ]
+    reasons = (f"{halt.switch}: {halt.reason}" for halt in halts if halt.awaits_resume)
+    return {"halted": next(reasons, None), "halts": listed}
+
+
+def _final_halt(halt: Halt, measured: Track, whole: Track, clock: BookTerms) -> Summary:
+    was_cut = len(measured.time_ms) < len(whole.time_ms)
+    time, until = _times([halt.time_ms, int(measured.time_ms[-1]) if was_cut else None], clock)
+    market = whole.buy_and_hold
+    return {
+        "time": time,
+        "switch": halt.switch,
+        "figures_until": until,
+        "idle_days": len(whole.curve.days) - len(measured.curve.days),
+        "buy_and_hold_to_end": market.profit / market.capital,
+    }
+
+
+def _drawdowns(track: Track, clock: BookTerms) -> list[Summary]:
+    listed, curve = [], track.curve
+    for fall in curve.worst_drawdowns(_DRAWDOWNS_LISTED):
+        rows = (fall.peak, fall.trough, fall.recovery)
+        times = _times([None if row is None else int(track.time_ms[row]) for row in rows], clock)
+        last_day = curve.trading_day[-1 if fall.recovery is None else fall.recovery]
+        moments = dict(zip(("peak", "trough", "recovery"), times, strict=True))
+        days = int(last_day - curve.trading_day[fall.peak])
+        listed.append({"depth": fall.depth, **moments, "calendar_days": days})
+    return listed
 
 
 def _terms(books: Sequence[BookRecord]) -> Summary:
@@ -156,8 +184,15 @@ def _learns(book: BookRecord) -> bool:
 
 
 def _notices(books: Sequence[BookRecord], events: Sequence[RecordedEvent]) -> Summary:
-    """Keep the latest notice on each subject, since a daemon repeats them at every start."""
-    latest = {(e.book, e.subject): e for e in events if e.kind == EventKind.NOTICE}
+    """Keep the latest notice on each subject, since a daemon repeats them at every start.
+
+    Each notice about the data tells of another repair, so all that differ are kept.
+    """
+    latest = {
+        (event.book, event.subject, event.subject == _DATA and event.detail): event
+        for event in events
+        if event.kind == EventKind.NOTICE
+    }
     in_sample: list[str] = []
     notices: list[str] = []
     for event in latest.values():

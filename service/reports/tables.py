@@ -1,16 +1,17 @@
 """A summary as rows and sentences, which the terminal and the report both show."""
 
+from calendar import month_abbr
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from adapters.support.wording import counted
 from service.reports.formats import MISSING, how_often, money, percent, ratio
-from service.reports.verdict import Summary, return_unit
+from service.reports.verdict import Summary, measured_until, return_unit
 from service.status import Switch
 from strategies.evaluation.significance import FEWEST_DAYS
 
-_FILLS = {
+_FILL_RULES = {
     "next-open": "Orders filled at the next bar's open.",
     "next-close": "Orders filled at the next bar's close, since the file has no opens.",
     "close": "Orders filled at the close that was decided on, which no real order can.",
@@ -24,6 +25,9 @@ class Table:
 
     header: list[str]
     rows: list[list[str]]
+
+
+FILLS = Table(["Time", "Side", "Quantity", "Price", "Fee", "Slippage"], [])  # the page fills it
 
 
 def title(summary: Summary) -> str:
@@ -51,7 +55,8 @@ def figures(summary: Summary) -> Table:
             ("Maximum drawdown", "max_drawdown", percent),
         )
     ]
-    return Table(["Result", "Strategy", "Buy and hold"], rows)
+    until = measured_until(summary)
+    return Table([f"Up to {until}" if until else "Result", "Strategy", "Buy and hold"], rows)
 
 
 def _annualised(summary: Summary, show: Callable[[float], str]) -> Callable[[float], str]:
@@ -76,6 +81,37 @@ def activity(summary: Summary) -> Table:
     return Table(["Trading", ""], rows)
 
 
+def periods(summary: Summary) -> dict[str, Table]:
+    return {
+        "By year": years(summary),
+        "Monthly returns": months(summary),
+        "Worst drawdowns": drawdowns(summary),
+    }
+
+
+def months(summary: Summary) -> Table:
+    shown = {month: percent(value, 1) for month, value in summary["months"].items()}
+    rows = [
+        [year, *(shown.get(f"{year}-{month:02}", "") for month in range(1, 13))]
+        for year in dict.fromkeys(month[:4] for month in shown)
+    ]
+    return Table(["Year", *month_abbr[1:]], rows)
+
+
+def drawdowns(summary: Summary) -> Table:
+    rows = [
+        [
+            _moment(fall["peak"]),
+            _moment(fall["trough"]),
+            _moment(fall["recovery"] or "not recovered"),
+            f"{fall['calendar_days']:,}",
+            percent(fall["depth"]),
+        ]
+        for fall in summary["drawdowns"]
+    ]
+    return Table(["Peak", "Trough", "Recovery", "Calendar days", "Depth"], rows)
+
+
 def years(summary: Summary) -> Table:
     rows = [
         [
@@ -92,9 +128,12 @@ def years(summary: Summary) -> Table:
 
 
 def books(summary: Summary) -> Table:
+    """List the books from the largest profit to the largest loss."""
+    ranked = sorted(summary["books"].items(), key=lambda item: -item[1]["profit"])
     rows = [
         [
             name,
+            money(book["profit"]),
             percent(book["total_return"]),
             percent(book["buy_and_hold"]["total_return"]),
             _annualised(book, ratio)(book["sharpe"]),
@@ -102,27 +141,30 @@ def books(summary: Summary) -> Table:
             f"{book['orders']:,}",
             "halted" if book["halted"] else "",
         ]
-        for name, book in summary["books"].items()
+        for name, book in ranked
     ]
-    return Table(["Book", "Return", "Buy and hold", "Sharpe", "Drawdown", "Orders", ""], rows)
+    header = ["Book", "Profit", "Return", "Buy and hold", "Sharpe", "Drawdown", "Orders", ""]
+    return Table(header, rows)
 
 
-def halts(summary: Summary) -> list[str]:
-    """Tell the halts that are still on, and sum up those that cleared."""
+def lasting_halts(summary: Summary) -> list[str]:
     still_on = [halt for halt in summary["halts"] if not halt["cleared"]]
     lines = [_tell(halt, summary["mode"]) for halt in still_on[:_HALTS_TOLD]]
     if (untold := len(still_on) - _HALTS_TOLD) > 0:
         lines.append(f"summary.json lists {counted(untold, 'more halt')} still on.")
-    cleared = defaultdict(list)
+    return lines
+
+
+def passing_halts(summary: Summary) -> list[str]:
+    spans = defaultdict(list)
     for halt in summary["halts"]:
         if halt["cleared"]:
-            cleared[halt["switch"]].append(_moment(halt["time"]))
-    for switch, times in cleared.items():
-        told = ", ".join(times[:_HALTS_TOLD]) + (" and later" if times[_HALTS_TOLD:] else "")
-        lines.append(
-            f"The {switch} switch halted trading {how_often(len(times))} and cleared: {told}."
-        )
-    return lines
+            spans[halt["switch"]].append(f"{_moment(halt['time'])} to {_moment(halt['cleared'])}")
+    return [
+        f"The {switch} switch halted trading {how_often(len(times))}: "
+        f"from {', from '.join(times[:_HALTS_TOLD])}{', and later' if times[_HALTS_TOLD:] else ''}."
+        for switch, times in spans.items()
+    ]
 
 
 def _tell(halt: Summary, mode: str) -> str:
@@ -145,7 +187,7 @@ def assumptions(summary: Summary) -> list[str]:
     unit = return_unit(summary)
     lines = [
         f"Costs: {summary['cost_model']}.",
-        *(_FILLS.get(fill, "") for fill in summary["fill"].split("; ")),
+        *(_FILL_RULES.get(fill, "") for fill in summary["fill"].split("; ")),
         "" if summary["kill_switches"] else "The kill switches were off.",
         f"Ratios come from each {unit}'s return, at {summary['days_a_year']} {unit}s a year.",
         "Buy and hold pays no costs.",

@@ -18,13 +18,14 @@ def print_summary(summary: Summary) -> None:
     console = Console(highlight=False)
     print_lines(console, summary["in_sample"], "bold red")
     print_heading(console, tables.title(summary), tables.period(summary))
-    print_verdict(console, summary["verdict"])
-    print_lines(console, tables.halts(summary), "red")
-    console.line()
-    print_tables(console, tables.figures(summary), tables.activity(summary))
+    if halts := tables.lasting_halts(summary):
+        print_lines(console, [*halts, ""], "bold red")
     if "books" in summary:
         print_tables(console, tables.books(summary))
-    print_lines(console, summary["notices"], "yellow")
+    print_verdict(console, summary["verdict"])
+    console.line()
+    print_tables(console, tables.figures(summary), tables.activity(summary))
+    print_lines(console, [*tables.passing_halts(summary), *summary["notices"]], "yellow")
     print_lines(console, tables.assumptions(summary), "dim")
 
 

@@ -1,7 +1,7 @@
 """The answer, in plain words, to "would this have made money, or is it luck?"."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from adapters.support.wording import counted
@@ -29,7 +29,14 @@ class Verdict:
 
 
 def reach_verdict(summary: Summary, evidence: Evidence | None) -> Verdict:
-    reasons = [_outcome(summary), *explain_evidence(evidence), *explain_costs(summary)]
+    verdict = _judge(summary, evidence)
+    if halt := summary["final_halt"]:
+        return replace(verdict, headline=f"Halted on {halt['time'][:10]}. {verdict.headline}")
+    return verdict
+
+
+def _judge(summary: Summary, evidence: Evidence | None) -> Verdict:
+    reasons = [*_outcome(summary), *explain_evidence(evidence), *explain_costs(summary)]
     reasons += _seeds(summary)
     if summary["in_sample"]:
         headline = "No verdict: the model has seen these bars, so the result proves nothing."
@@ -97,14 +104,30 @@ def return_unit(summary: Summary) -> str:
     return "bar" if re.fullmatch(r"\d+w|(?!1d)\d+d", summary["interval"]) else "trading day"
 
 
-def _outcome(summary: Summary) -> str:
+def measured_until(summary: Summary) -> str | None:
+    """Return the day at which the figures end, if a halt ended them before the run's end."""
+    until = summary["final_halt"] and summary["final_halt"]["figures_until"]
+    return until[:10] if until else None
+
+
+def _outcome(summary: Summary) -> list[str]:
     if not summary["days"]:
-        return "The run has not yet traded through a bar."
-    return (
-        f"It returned {percent(summary['total_return'])} after costs in "
-        f"{counted(summary['days'], return_unit(summary))}, against "
-        f"{percent(summary['buy_and_hold']['total_return'])} for buy and hold."
+        return ["The run has not yet traded through a bar."]
+    unit, halt, until = return_unit(summary), summary["final_halt"], measured_until(summary)
+    outcome = (
+        f"returned {percent(summary['total_return'])} after costs in "
+        f"{counted(summary['days'], unit)}, against "
+        f"{percent(summary['buy_and_hold']['total_return'])} for buy and hold"
     )
+    if not until:
+        return [f"It {outcome}."]
+    lines = [f"Up to the halt it {outcome} over the same days."]
+    if halt["idle_days"]:
+        lines.append(
+            f"The figures leave out {counted(halt['idle_days'], unit)} after {until}, when it was "
+            f"idle. Buy and hold made {percent(halt['buy_and_hold_to_end'])} over the whole run."
+        )
+    return lines
 
 
 def _seeds(summary: Summary) -> list[str]:

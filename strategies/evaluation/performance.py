@@ -45,6 +45,14 @@ def sortino_ratio(returns: Floats, periods_a_year: float) -> float | None:
     return float(returns.mean()) / downside * sqrt(periods_a_year) if downside else None
 
 
+def rolling_sharpe(returns: Floats, window: int, periods_a_year: float) -> Floats:
+    """Return the ratio of each return's last `window`. NaN where they are too few or never vary."""
+    windows = np.lib.stride_tricks.sliding_window_view(returns, window)
+    volatility = windows.std(axis=1, ddof=1)
+    ratios = windows.mean(axis=1) / np.where(volatility < _ROUNDING_NOISE, np.nan, volatility)
+    return np.concatenate([np.full(window - 1, np.nan), ratios * sqrt(periods_a_year)])
+
+
 def calendar_periods(days: Integers, unit: str) -> dict[str, NDArray[np.bool_]]:
     """Return which of the days fall in each year ("Y") or month ("M"), by its ISO name."""
     periods = days.astype("datetime64[D]").astype(f"datetime64[{unit}]")
@@ -72,6 +80,16 @@ class Performance:
     sharpe: float
     sortino: float | None
     max_drawdown: float
+
+
+@dataclass(frozen=True)
+class Drawdown:
+    """One fall from a peak. Its moments are indices of bars."""
+
+    depth: float
+    peak: int
+    trough: int
+    recovery: int | None
 
 
 @dataclass(frozen=True)
@@ -108,8 +126,14 @@ class Curve:
         """Return the curve of some of the `days` alone, starting afresh from the capital."""
         return self.tracing(self.days[chosen], self.daily_returns[chosen])
 
+    def first(self, bars: int) -> Self:
+        """Return the curve of its first bars, with the whole one's year."""
+        head = replace(self, equity=self.equity[:bars], trading_day=self.trading_day[:bars])
+        return replace(head, stated_days_a_year=self.days_a_year)
+
     @cached_property
-    def _day_ends(self) -> Integers:
+    def day_ends(self) -> Integers:
+        """The bar that closes each of the `days`."""
         ends = last_of_each(self.trading_day)
         # A run starts at its first bar's close, so a first day of one bar has no return.
         return ends[ends > 0]
@@ -117,12 +141,15 @@ class Curve:
     @property
     def days(self) -> Integers:
         """The trading day of each of the `daily_returns`."""
-        return self.trading_day[self._day_ends]
+        return self.trading_day[self.day_ends]
 
     @cached_property
     def daily_returns(self) -> Floats:
+        return self._returns_at(self.day_ends)
+
+    def _returns_at(self, ends: Integers) -> Floats:
         """An account that has lost everything has no further returns."""
-        closing = np.concatenate([[self.capital], self.equity[self._day_ends]])
+        closing = np.concatenate([[self.capital], self.equity[ends]])
         profits, opening = np.diff(closing), closing[:-1]
         if self.fixed_capital:
             return profits / self.capital
@@ -144,6 +171,26 @@ class Curve:
     def drawdowns(self) -> Floats:
         peaks = np.maximum(np.maximum.accumulate(self.equity), self.capital)
         return drawdown(peaks, self.equity)
+
+    def worst_drawdowns(self, count: int) -> list[Drawdown]:
+        """Return the deepest falls, deepest first. Each lasts until its peak is regained."""
+        depths = self.drawdowns()
+        edges = np.flatnonzero(np.diff(depths > 0, prepend=False, append=False))
+        starts, ends = edges[::2], edges[1::2]
+        deepest = np.argsort(-np.maximum.reduceat(depths, starts), kind="stable")[:count]
+        falls = []
+        for start, end in zip(starts[deepest].tolist(), ends[deepest].tolist(), strict=True):
+            trough = start + int(depths[start:end].argmax())
+            recovery = end if end < len(depths) else None
+            falls.append(Drawdown(float(depths[trough]), max(start - 1, 0), trough, recovery))
+        return falls
+
+    def monthly_returns(self) -> dict[str, float]:
+        """Return each calendar month's return, by its ISO name."""
+        months = self.days.astype("datetime64[D]").astype("datetime64[M]")
+        ends = last_of_each(months.astype(np.int64))
+        returns = self._returns_at(self.day_ends[ends])
+        return dict(zip(map(str, months[ends]), returns.tolist(), strict=True))
 
     def performance(self) -> Performance:
         returns, year = self.daily_returns, self.days_a_year

@@ -103,6 +103,8 @@ def _resampled_sharpe(returns: Floats, starts: Integers) -> Floats:
     This is arch's CircularBlockBootstrap, against which it is tested, worked on sums of blocks:
     importing arch alone takes longer than a whole replay.
     """
+    if not returns.any():
+        return np.zeros(len(starts))
     days, length = len(returns), block_days(len(returns))
     blocks = np.lib.stride_tricks.sliding_window_view(np.resize(returns, days + length - 1), length)
     mean = blocks.mean(axis=1)[starts].mean(axis=1)

@@ -12,8 +12,8 @@ from service.engine.backtest.driver import ReplayBook
 from service.engine.run import RunPlan
 from service.errors import UserError
 from service.models.windows import adjusted_prices
+from service.reports.halts import is_halt
 from service.reports.record import RunRecord, Track
-from service.reports.summary import is_halt
 from service.research.experiments.market import recorded_replay
 from service.research.experiments.outcomes import condense
 from service.research.experiments.workbench import fingerprint

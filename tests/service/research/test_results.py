@@ -163,7 +163,7 @@ def test_only_a_latch_that_is_still_on_counts_as_halted(journal, capsys):
     ]
     told = capsys.readouterr().out
     assert "Halted on 2020-01-06 by the drawdown switch: lost 21%" in told
-    assert "operator switch halted trading once and cleared: 2020-01-02" in told
+    assert "operator switch halted trading once: from 2020-01-02 to 2020-01-03" in told
 
 
 def test_an_in_sample_notice_comes_first_and_forbids_an_edge(journal, capsys):
