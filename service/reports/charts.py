@@ -104,8 +104,8 @@ class Panels:
             titles.append(_title(title, domain[1]))
             top_px -= height_px
         layout = {
-            "height": total_px + 70,
-            "margin": {"l": 84, "r": 24, "t": 24, "b": 30},
+            "height": total_px + 84,
+            "margin": {"l": 84, "r": 24, "t": 24, "b": 44},
             "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
             "hovermode": "x unified",
             "legend": {

@@ -12,6 +12,7 @@ from service.reports.record import BookRecord, RunRecord, read_run
 from service.reports.report import write_report
 from service.reports.summary import summarise
 from service.reports.verdict import Summary
+from strategies.policy import Floats
 
 RESULT_FILES = DECISIONS_FILE, SUMMARY_FILE, REPORT_FILE = (
     "decisions.csv",
@@ -32,20 +33,16 @@ def write_results(folder: Path) -> Summary:
 
 
 def _write_csv(path: Path, table: pl.DataFrame) -> None:
-    """Write whole numbers without a point, and small ones without an exponent."""
-    numbers = [column for column in table if column.dtype == pl.Float64]
-    whole = [
-        column for column in numbers if ((column.round() == column) & (column.abs() < 2**53)).all()
-    ]
-    table = table.with_columns(column.cast(pl.Int64) for column in whole)
-    # Polars takes three times as long when told to write no exponent, and uses one only here.
-    tiny = any(
-        column.abs().is_between(0, 1e-5, "none").any()
-        for column in numbers
-        if column.name != "target"
-    )
     with writing(path) as draft, draft.open("wb") as file:
-        table.write_csv(file, float_scientific=False if tiny else None)
+        table.write_csv(file)
+
+
+def _as_ordered(quantities: Floats) -> pl.Series:
+    """Write quantities as an order does, with no exponent and no ".0"."""
+    numbers = pl.Series(quantities)
+    distinct = numbers.unique()
+    texts = pl.DataFrame([distinct]).write_csv(include_header=False, float_scientific=False)
+    return numbers.replace_strict(distinct, texts.split(), return_dtype=pl.String)
 
 
 def _decisions(run: RunRecord) -> pl.DataFrame:
@@ -63,7 +60,7 @@ def _book_decisions(book: BookRecord) -> pl.DataFrame:
             "time": stamps(book.track.time_ms, book.terms.zone, book.terms.interval_ms),
             "close": book.close,
             "target": pl.Series(book.target, nan_to_null=True),
-            "position": book.position,
+            "position": _as_ordered(book.position),
             "equity": book.track.curve.equity,
             "model": book.model,
         }

@@ -161,7 +161,7 @@ def _figure(sharpe_days: int | None, *, of_book: bool) -> Figure:
         sells = _marks("Sell", "sells", charts.RED, "triangle-down", 7)
         panels.add("Price and fills", 190, ",.8~r", [price, buys, sells])
         panels.backdrop([_shade("")])
-    position = _area("exposure", charts.BLUE, shape="vh")
+    position = _area("exposure", charts.BLUE, shape="hv")
     title = "Position" if of_book else "Gross position"
     panels.add(f"{title} as a share of equity", 110, ".2~%", [position])
     falls = [_line("", "market_drawdown", charts.MARKET, width=1), _area("drawdown", charts.BLUE)]

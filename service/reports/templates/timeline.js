@@ -53,7 +53,7 @@ const exact = formatter({ maximumSignificantDigits: 12 });
 const rounded = formatter({ maximumSignificantDigits: 6 });
 const ratio = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const percent = formatter({ style: "percent", maximumFractionDigits: 2 });
-const money = (value) => (Math.abs(value) >= 100 ? ratio(value) : rounded(value));
+const money = (value) => (Math.abs(value) >= 1 || !value ? ratio(value) : rounded(value));
 const TOOLTIP = [
   ["Price", "close", exact],
   ["Target", "target", rounded],

@@ -133,7 +133,7 @@ def test_halts_are_shaded_and_a_fill_is_marked_on_its_own_bar(open_report, tmp_p
     assert page.tooltip(400)["Halted by"] == "drawdown"
     assert page.tooltip()["Model"] == name
     assert (page.drawn("sells", "x")[0][:10], page.drawn("sells")) == ("2020-01-03", [101.5])
-    assert page.rows(".fills") == [["2020-01-03", "Sell", "3", "101.5", "1", "0"]]
+    assert page.rows(".fills") == [["2020-01-03", "Sell", "3", "101.5", "1.00", "0.00"]]
 
 
 def test_both_bars_of_the_hour_that_repeats_in_autumn_can_be_reached(open_report, tmp_path):
