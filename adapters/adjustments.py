@@ -34,6 +34,9 @@ def total_return(
 
     `columns` are the file's, by role. `adjusted` says that its closes hold the dividends already.
     """
+    if not columns and splits is None:
+        _refuse_unstated_splits(bars, days)
+        return bars, []
     steps, source = _steps(bars, days, columns, adjusted=adjusted)
     if splits is not None:
         steps = steps * _stated_splits(splits, days)
@@ -141,7 +144,7 @@ def split_name(ratio: float) -> str:
 
 def _refuse_unstated_splits(bars: Bars, days: Days) -> None:
     """A split comes overnight, at a round ratio, and stands out from the moves around it."""
-    rows = np.flatnonzero(np.diff(days)) + 1
+    rows = np.flatnonzero(days[1:] != days[:-1]) + 1
     gaps = np.log(bars.open[rows] / bars.close[rows - 1])
     found = []
     for row, gap in zip(rows[abs(gaps) > 0.3].tolist(), gaps[abs(gaps) > 0.3], strict=True):

@@ -48,7 +48,7 @@ class Bars:
 
     def is_filler(self) -> NDArray[np.bool_]:
         """Return which bars have no volume and an unchanged price, where others have volume."""
-        unchanged = self.close == np.append(np.nan, self.close[:-1])
+        unchanged = np.append(False, self.close[1:] == self.close[:-1])[: len(self)]
         return np.asarray(unchanged & (self.volume == 0) & self.volume.any())
 
     def __len__(self) -> int:

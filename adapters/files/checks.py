@@ -1,8 +1,11 @@
 """Refusals where a wrong guess would change a result, and repairs that are safe."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from adapters.errors import InputError
 from adapters.files.columns import PRICES
@@ -13,17 +16,7 @@ from adapters.files.rows import NUMBERS
 from adapters.support.wording import counted
 from adapters.times.hours import DAY_MS, HOUR_MS
 
-_OPEN, _HIGH, _LOW, _CLOSE = map(pl.col, PRICES)
-_HAS_RANGE = (_LOW > 0) & (_HIGH > 0)
-_FAULTS = {
-    **{f"the {name} is not a number": pl.col(name).is_infinite() for name in (*PRICES, "funding")},
-    "the close is not positive": _CLOSE <= 0,
-    **{f"the {name} is not positive": pl.col(name) < 0 for name in PRICES[:3]},
-    "the close lies far outside the high and the low": (
-        _HAS_RANGE & ~_CLOSE.is_between(_LOW / 2, _HIGH * 2)
-    ),
-}
-STEP_MS = pl.col("time").diff()
+Floats = NDArray[np.float64]
 _NOON_MS, _EVENING_MS = 12 * HOUR_MS, 17 * HOUR_MS
 
 
@@ -40,11 +33,13 @@ class Checks:
     def with_prices(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Drop the rows that have no close, and refuse those with an impossible price."""
         if rows["close"].has_nulls():
-            self.findings.drop_rows("no close", rows.filter(_CLOSE.is_null()))
+            self.findings.drop_rows("no close", rows.filter(rows["close"].is_null()))
             rows = rows.drop_nulls("close")
-        found = rows.lazy().select(**{name: test.any() for name, test in _FAULTS.items()}).collect()
-        for fault in (fault for fault in _FAULTS if found[fault].item()):
-            bad = rows.filter(_FAULTS[fault])
+        kept = np.ones(len(rows), bool)
+        for fault, faulty in _faults(rows):
+            if not faulty.any():
+                continue
+            bad, kept = rows.filter(faulty & kept), kept & ~faulty
             if len(bad) == len(rows) > 2:
                 raise InputError(
                     f"{self.place(bad)}: {fault}, here and in every other row. Write the prices "
@@ -56,16 +51,15 @@ class Checks:
                     "Correct it, or drop such rows with --bad-prices drop."
                 )
             self.findings.drop_rows(fault, bad, fault.split()[1])
-            rows = rows.remove(_FAULTS[fault])
-        return rows
+        return rows if kept.all() else rows.filter(kept)
 
     def in_order(self, rows: pl.DataFrame, *, daily: bool) -> pl.DataFrame:
         """Sort by time, leaving one row for each timestamp."""
-        if not count_where(rows, STEP_MS <= 0):
+        if (np.diff(rows["time"].to_numpy()) > 0).all():
             return rows
         self._note_disorder(rows)
         rows = rows.sort("time", maintain_order=True)
-        if not count_where(rows, STEP_MS <= 0):
+        if np.diff(rows["time"].to_numpy()).all():
             return rows
         keep = self.options.duplicates or "first"
         distinct = rows.unique(["time", *NUMBERS], keep=keep, maintain_order=True)
@@ -82,7 +76,8 @@ class Checks:
     def _note_disorder(self, rows: pl.DataFrame) -> None:
         """A row out of place may have a mistyped date, which sorting would hide."""
         new = (pl.col("table") == pl.col("table").shift()) & pl.col("time").is_first_distinct()
-        turns = min(rows.filter(new & (STEP_MS < 0)), rows.filter(new & (STEP_MS > 0)), key=len)
+        step_ms = pl.col("time").diff()
+        turns = min(rows.filter(new & (step_ms < 0)), rows.filter(new & (step_ms > 0)), key=len)
         if len(turns):
             self.findings.note(
                 f"{self.place(turns)} breaks the order of time ({counted(len(turns), 'row')} "
@@ -121,11 +116,9 @@ class Checks:
 
     def check_open_is_first(self, rows: pl.DataFrame, roles: Roles) -> None:
         """Where no header says which is which, check that each open follows the last close."""
-        as_read, swapped = rows.select(
-            as_read=(_OPEN - _CLOSE.shift()).abs().mean(),
-            swapped=(_CLOSE - _OPEN.shift()).abs().mean(),
-        ).row(0)
-        if len(rows) > 2 and as_read and swapped < 0.7 * as_read:
+        opens, closes = rows["open"].to_numpy(), rows["close"].to_numpy()
+        as_read, swapped = abs(opens[1:] - closes[:-1]), abs(closes[1:] - opens[:-1])
+        if len(rows) > 2 and np.nansum(swapped) < 0.7 * np.nansum(as_read):
             open_, high, low, close = (roles[role].position + 1 for role in PRICES)
             raise InputError(
                 f"{self.place(rows)}: no name tells the open from the close, and "
@@ -134,9 +127,11 @@ class Checks:
             )
 
     def check_ranges(self, rows: pl.DataFrame) -> None:
-        outside = rows.lazy().filter(_HAS_RANGE & ~_CLOSE.is_between(_LOW * 0.9999, _HIGH * 1.0001))
-        found = outside.select("table", "line").collect()
-        if len(found) > max(2, len(rows) / 4):
+        _, high, low, close = (rows[name].to_numpy() for name in PRICES)
+        if (outside := (close < low) | (close > high)).any():
+            outside &= (low > 0) & (high > 0) & ((close < low * 0.9999) | (close > high * 1.0001))
+        if outside.sum() > max(2, len(rows) / 4):
+            found = rows.filter(outside)
             raise InputError(
                 f"{self.place(found)}: the close is not between the low and the high, in "
                 f"{len(found):,} of {len(rows):,} rows. Name the right columns with --columns, "
@@ -144,52 +139,49 @@ class Checks:
             )
 
 
-def count_where(rows: pl.DataFrame, test: pl.Expr) -> int:
-    """Count in a stream, on all cores, which for millions of rows spares whole columns."""
-    return int(rows.lazy().select(test.sum()).collect().item())
+def _faults(rows: pl.DataFrame) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    for name in (name for name in (*PRICES, "funding") if rows[name].count()):
+        values = rows[name].to_numpy()
+        yield f"the {name} is not a number", np.isinf(values)
+        if name in PRICES:  # any other price of zero is only missing
+            yield f"the {name} is not positive", values <= 0 if name == "close" else values < 0
+    _, high, low, close = (rows[name].to_numpy() for name in PRICES)
+    if ((close < low) | (close > high)).any():
+        is_far = (close * 2 < low) | (close > high * 2)
+        yield "the close lies far outside the high and the low", (low > 0) & (high > 0) & is_far
 
 
-_OPEN, _HIGH, _LOW, _CLOSE, _VOLUME = map(pl.col, (*PRICES, "volume"))
-_TOP, _BOTTOM = pl.max_horizontal(_OPEN, _CLOSE), pl.min_horizontal(_OPEN, _CLOSE)
-# An open over a tenth outside a range that holds the close is a misprint.
-_STRAY_OPEN = ~_OPEN.is_between(_LOW * 0.9, _HIGH * 1.1) & _CLOSE.is_between(_LOW, _HIGH)
-_SPIKY = (_HIGH > 2 * _TOP) | (_LOW * 2 < _BOTTOM)
-_NARROW = (_HIGH < _TOP) | (_LOW > _BOTTOM)
-_WIDENED = {"high": pl.max_horizontal(PRICES), "low": pl.min_horizontal(PRICES)}
-_NO_VOLUME = ~_VOLUME.is_between(0, 1e300).fill_null(False)
-# In order: the column, its fault, the new values, and how that is reported. The bar's own close
-# stands in for its open, as the one price that surely came after the decision to trade.
-_REPAIRS = (
-    ("open", _OPEN.fill_null(0) == 0, {"open": _CLOSE}, "no open, so the close stands in"),
-    ("open", _STRAY_OPEN & (_LOW > 0), {"open": _CLOSE}, "a stray open, so the close stands in"),
-    ("high", _HIGH.fill_null(0) == 0, {"high": _TOP}, "no high, so the open or close stands in"),
-    ("low", _LOW.fill_null(0) == 0, {"low": _BOTTOM}, "no low, so the open or close stands in"),
-    ("volume", _NO_VOLUME, {"volume": pl.lit(0.0)}, "no volume, so it is zero"),
-    ("close", _NARROW, _WIDENED, "high and low widened to cover the open and close"),
-)
+def repaired(rows: pl.DataFrame, findings: Findings) -> list[Floats]:
+    """Return opens fit to fill at, highs and lows fit to test limits at, closes and volumes."""
+    columns = {name: rows[name].to_numpy(writable=True) for name in (*PRICES, "volume")}
+    open_, high, low, close, volume = columns.values()
+    is_covered = (low <= open_) & (open_ <= high) & (low <= close) & (close <= high)
+    if is_covered.all() and (high < 2 * low).all() and volume.min() >= 0 and volume.max() < np.inf:
+        return [open_, high, low, close, volume]
 
+    def repair(name: str, faulty: NDArray[np.bool_], values: Floats | float, action: str) -> None:
+        if faulty.any():
+            np.copyto(columns[name], values, where=faulty)
+            if name in findings.columns:
+                findings.repair(action, rows.filter(faulty), name)
 
-def repaired(rows: pl.DataFrame, findings: Findings) -> pl.DataFrame:
-    if not any(rows[name].count() for name in PRICES[:3]):
-        rows = rows.with_columns(open=_CLOSE, high=_CLOSE, low=_CLOSE)
+    # A bar's own close is the one price that surely came after the decision to trade.
+    repair("open", ~(open_ > 0), close, "no open, so the close stands in")
+    is_stray = ((open_ < low * 0.9) | (open_ > high * 1.1)) & (low <= close) & (close <= high)
+    repair("open", is_stray & (low > 0), close, "a stray open, so the close stands in")
+    top, bottom = np.maximum(open_, close), np.minimum(open_, close)
+    repair("high", ~(high > 0), top, "no high, so the open or close stands in")
+    repair("low", ~(low > 0), bottom, "no low, so the open or close stands in")
+    repair("volume", ~((volume >= 0) & (volume < np.inf)), 0.0, "no volume, so it is zero")
+    if (narrow := (high < top) | (low > bottom)).any():
+        high, low = np.maximum.reduce([high, low, top]), np.minimum.reduce([high, low, bottom])
+        findings.repair("high and low widened to cover the bar", rows.filter(narrow), "close")
     if "open" not in findings.columns:
         findings.note("There are no opens, so each bar's close stands in for its open.")
-    if "volume" not in findings.columns:
-        rows = rows.with_columns(volume=0.0)
-    if not count_where(rows, pl.any_horizontal(_SPIKY, *(repair[1] for repair in _REPAIRS))):
-        return rows
-    for name, fault, values, action in _REPAIRS:
-        if len(faulty := rows.filter(fault)):
-            rows = rows.with_columns(
-                pl.when(fault).then(value).otherwise(column).alias(column)
-                for column, value in values.items()
-            )
-            if name in findings.columns:
-                findings.repair(action, faulty, name)
-    if len(spikes := rows.filter(_SPIKY)):
+    if (spiky := (high > 2 * top) | (low * 2 < bottom)).any():
         findings.note(
-            f"In {counted(len(spikes), 'bar')}, first on "
-            f"{label_of(spikes.row(0, named=True), daily=True)}, the high is over twice the open "
-            "and close, or the low under half. They are kept, and can trip a kill switch."
+            f"In {counted(spiky.sum(), 'bar')}, first on "
+            f"{label_of(rows.filter(spiky).row(0, named=True), daily=True)}, the high is over "
+            "twice the open and close, or the low under half. This can trip a kill switch."
         )
-    return rows
+    return [open_, high, low, close, volume]

@@ -169,6 +169,8 @@ def to_wall(utc: pl.Series, zone: str) -> pl.Series:
 
 def midnights(days: pl.Series, zone: str) -> pl.Series:
     """Return when each day begins in the zone: at 01:00 where its clocks skip midnight."""
+    if zone == "UTC":
+        return days * DAY_MS
     distinct = days.unique() * DAY_MS
     begins = to_utc(distinct, zone).fill_null(to_utc(distinct + HOUR_MS, zone))
     return (days * DAY_MS).replace_strict(distinct, begins)

@@ -71,7 +71,7 @@ def checked_prices(
 ) -> PriceFile:
     """Check and repair one series under an empty name, or a future's contracts by name."""
     options, findings = checks.options, checks.findings
-    parts = {name: checks.with_prices(part) for name, part in sorted(parts.items())}
+    parts = {name: checks.with_prices(_contiguous(part)) for name, part in sorted(parts.items())}
     if not (parts := {name: part for name, part in parts.items() if len(part)}):
         name = checks.places[0].rpartition(", ")[0]
         raise InputError(f"{name} has no row with both a timestamp and a close. Check --columns.")
@@ -136,6 +136,11 @@ def _read_tables(
     return pl.concat(frames, how="diagonal"), roles[0], checks
 
 
+def _contiguous(rows: pl.DataFrame) -> pl.DataFrame:
+    """NumPy can then read these columns without a copy."""
+    return rows.with_columns(rows[name].rechunk() for name in ("wall", *PRICES))
+
+
 def _ordered(
     rows: pl.DataFrame, roles: Roles, checks: Checks, hours: Hours, *, daily: bool
 ) -> pl.DataFrame:
@@ -155,14 +160,11 @@ def _ordered(
 
 
 def _bars(rows: pl.DataFrame, clock: timing.BarClock, findings: Findings) -> Bars:
-    rows = repaired(rows, findings)
-    # One block is filled on all cores, and each of its columns is contiguous.
-    numbers = rows.select(*PRICES, "volume").to_numpy(order="fortran", writable=True).T
-    open_, high, low, close, volume = numbers
-    funding_rate = np.zeros(len(rows))
+    time_ms = clock.opens(rows["time"].to_numpy(writable=True))
+    open_, high, low, close, volume = repaired(rows, findings)
+    no_rolls, funding_rate = np.ones(len(rows)), np.zeros(len(rows))
     if rows["funding"].count():
         funding_rate[:] = rows["funding"].fill_null(0)
-    time_ms, no_rolls = clock.opens(rows["time"].to_numpy(writable=True)), np.ones(len(rows))
     return Bars(clock.interval_ms, time_ms, open_, high, low, close, volume, no_rolls, funding_rate)
 
 

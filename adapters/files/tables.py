@@ -229,9 +229,9 @@ def _as_utf8(source: Source) -> Source:
         return source
     import charset_normalizer
 
-    # Tables of figures look like noise to it, so no reading is ruled out for that alone.
+    # Figures look like noise to it, so it judges by the header and rules no reading out.
     readings = charset_normalizer.from_bytes(
-        bytes(source.data), cp_isolation=_ENCODINGS, threshold=1
+        bytes(source.data), cp_isolation=_ENCODINGS, threshold=1, steps=1, chunk_size=256
     )
     text = str(readings.best() or "\0")
     if "\0" in text:
@@ -243,11 +243,14 @@ def _as_utf8(source: Source) -> Source:
 
 
 def _separator(head: bytes) -> str:
-    def score(separator: str) -> float:
-        rows = sum(is_data(row.cells) for row in split_head(head, separator))
-        return rows / 2 if separator == " " else rows  # spaces also occur inside cells
+    def data_rows(separator: str) -> int:
+        is_used = separator.encode() in head
+        return sum(is_data(row.cells) for row in split_head(head, separator)) if is_used else -1
 
-    return max((each for each in "\t;|, " if each.encode() in head), key=score, default=",")
+    rows, best = max(((data_rows(each), each) for each in "\t;|,"), key=lambda found: found[0])
+    if rows * 2 < HEAD_ROWS and data_rows(" ") > max(-1, rows * 2):  # spaces occur in cells too
+        return " "
+    return best if rows >= 0 else ","
 
 
 def split_head(text: bytes | mmap.mmap, separator: str) -> list[Row]:

@@ -59,6 +59,7 @@ class Tape:
     # These name bars by their times, so that they hold for any part of the bars.
     filler_ms: Times = field(default_factory=_NO_TIMES.copy)
     assumed_funding_ms: Times = field(default_factory=_NO_TIMES.copy)
+    carry_from: tuple[Times, NDArray[np.float64]] | None = None  # times, and the carry from each
 
     @classmethod
     def of(cls, bars: Bars, instrument: Instrument, notes: tuple[str, ...] = ()) -> Self:
@@ -75,6 +76,14 @@ class Tape:
     def funding_is_assumed(self) -> NDArray[np.bool_]:
         """Which bars carry the base rate, also where the other bars' funding is known."""
         return np.isin(self.bars.time_ms, self.assumed_funding_ms)
+
+    @cached_property
+    def carry(self) -> NDArray[np.float64]:
+        """The yearly roll yield of a long at each bar's close, or 0 where it is not known."""
+        if self.carry_from is None:
+            return np.zeros(len(self.bars))
+        time_ms, carry = self.carry_from
+        return carry[np.searchsorted(time_ms, self.bars.time_ms, side="right") - 1]
 
     @cached_property
     def trading_days(self) -> NDArray[np.int64]:
@@ -138,6 +147,9 @@ def make_tape(
     else:
         tape = replace(tape, bars=_traded(tape.bars, file, options))
         tape = _with_held_contracts(tape, file) if is_joined else _with_calendar_rolls(tape, file)
+        if "carry" in file.extras:
+            carry = np.nan_to_num(_at_closes(file, "carry", tape.bars), posinf=0, neginf=0)
+            tape = replace(tape, carry_from=(tape.bars.time_ms, carry))
         tape = replace(tape, is_index=not is_joined and _is_index(tape, file, name))
     fillers = tape.bars.time_ms[tape.bars.is_filler()]
     if len(fillers):
@@ -260,11 +272,16 @@ def _with_calendar_rolls(tape: Tape, file: "PriceFile") -> Tape:
     return replace(tape, roll_exits=exits)
 
 
+def _at_closes(file: "PriceFile", role: str, bars: Bars) -> NDArray[np.float64]:
+    """Return one of the file's columns on the last of its rows within each bar."""
+    ends_ms = np.minimum(np.append(bars.time_ms[1:], 2**62), bars.time_ms + bars.interval_ms)
+    return np.asarray(file.extras[role][np.searchsorted(file.bars.time_ms, ends_ms) - 1])
+
+
 def _with_held_contracts(tape: Tape, file: "PriceFile") -> Tape:
     """From closes that are joined by ratio, return to the prices of each contract that was held."""
     bars, instrument = tape.bars, tape.instrument
-    lasts = np.searchsorted(file.bars.time_ms, np.append(bars.time_ms[1:], 2**62)) - 1
-    real, months = file.extras["unadjusted"][lasts], file.extras["contract"][lasts]
+    real, months = _at_closes(file, "unadjusted", bars), _at_closes(file, "contract", bars)
     if len(bad := np.flatnonzero(~((real > 0) & np.isfinite(real + months)))):
         raise InputError(
             f"{instrument.name} has no contract or no positive unadjusted close "
@@ -276,7 +293,7 @@ def _with_held_contracts(tape: Tape, file: "PriceFile") -> Tape:
     firsts, exits = np.append(0, rows), bars.open[rows] * scale[rows - 1]
     held = HeldContracts(
         tuple(tape.trading_days[firsts].tolist()),
-        tuple(f"{instrument.name}{month:.0f}" for month in months[firsts]),
+        tuple(f"{instrument.name}{month:.0f}" for month in months[firsts].tolist()),
     )
     # Dividing first gives a bar with one price exactly the contract's.
     bars = replace(scaled(bars, real, over=bars.close), roll_ratio=ratios)

@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from adapters.errors import InputError
-from adapters.files.checks import STEP_MS, Checks, count_where
+from adapters.files.checks import Checks
 from adapters.files.dates import midnights, to_utc, to_wall
 from adapters.files.findings import Findings, label_of
 from adapters.files.header import Column
@@ -53,9 +53,14 @@ def _sample(timestamps: pl.Series, rows: int = _SAMPLE_ROWS) -> Times:
     return np.concatenate([timestamps.slice(start, run).to_numpy() for start in starts])
 
 
+def _distinct_walls(rows: pl.DataFrame) -> Times:
+    walls = np.sort(_sample(rows["wall"]))
+    return np.extract(np.append(True, np.diff(walls) > 0), walls)
+
+
 def is_daily(rows: pl.DataFrame) -> bool:
     """Return whether the bars are a day long, or longer."""
-    walls = np.unique(_sample(rows["wall"]))
+    walls = _distinct_walls(rows)
     if len(walls) == 1:
         return bool(walls[0] % DAY_MS == 0)
     return bool(np.mean(np.diff(walls) >= _SHORTEST_DAY_MS) > 0.75)
@@ -63,12 +68,12 @@ def is_daily(rows: pl.DataFrame) -> bool:
 
 def without_live_row(rows: pl.DataFrame, findings: Findings, *, daily: bool) -> pl.DataFrame:
     """Drop a newest row that holds the moment of the download, or a part of a week or month."""
-    walls = np.unique(_sample(rows["wall"]))
+    walls = _distinct_walls(rows)
     if len(walls) < 6 or walls[-1] != rows["wall"].max():
         return rows
     steps, past = np.diff(walls), walls % (HOUR_MS if daily else MINUTE_MS)
-    is_off_the_clock = len(np.unique(past[:-1])) == 1 and past[-1] != past[0]
-    usual_ms = np.quantile(steps, 0.25)
+    is_off_the_clock = np.ptp(past[:-1]) == 0 and past[-1] != past[0]
+    usual_ms = np.sort(steps)[len(steps) // 4]
     if is_off_the_clock or (usual_ms > 6 * DAY_MS and steps[-1] < 0.8 * usual_ms):
         findings.drop_rows("the last bar is unfinished", rows.filter(wall=walls[-1]))
         return rows.remove(wall=walls[-1])
@@ -77,8 +82,8 @@ def without_live_row(rows: pl.DataFrame, findings: Findings, *, daily: bool) -> 
 
 def own_hours(rows: pl.DataFrame, zone: str | None, *, daily: bool) -> Hours:
     """Without an instrument, a day is a date in the stated zone, or else by the file's offset."""
-    offset_ms = rows["offset"].gather_every(len(rows) // 1000 + 1).median()
-    east = round(offset_ms / HOUR_MS) if isinstance(offset_ms, float) and not daily else 0
+    offset_ms = None if daily else rows["offset"][len(rows) // 2]
+    east = round((offset_ms or 0) / HOUR_MS)
     return AlwaysOpen(zone or (f"Etc/GMT{-east:+}" if east and -12 <= east <= 14 else "UTC"))
 
 
@@ -90,18 +95,17 @@ def stated_close(time: Column, options: ReadOptions) -> bool | None:
 
 def with_dates(rows: pl.DataFrame, file_zone: str, zone: str, *, at_close: bool) -> pl.DataFrame:
     """Stamp daily bars at midnight of the date that the file means."""
-    wall, are_epochs = rows["wall"], rows["epoch"].all()
-    if are_epochs and at_close:
-        wall = wall - 1
-    if (rows["offset"] == 0).fill_null(False).all() and not ((wall + 1) % DAY_MS <= 1).all():
-        # Such timestamps are moments and not labels: midnight in Shanghai is 16:00 the day before.
-        local = to_wall(wall, file_zone)
-        wall = local if are_epochs or (local % DAY_MS == 0).all() else wall
+    are_epochs = rows["epoch"].all()
+    wall = rows["wall"].to_numpy() - (are_epochs and at_close)
+    if not rows["offset"].to_numpy().any() and ((wall + 1) % DAY_MS > 1).any():
+        # These are moments and not labels: midnight in Shanghai is 16:00 the day before.
+        local = to_wall(pl.Series(wall), file_zone).to_numpy()
+        wall = local if are_epochs or not (local % DAY_MS).any() else wall
     clock = wall % DAY_MS
-    if (clock == 0).any() and clock.is_in([0, DAY_MS - HOUR_MS]).mean() > 0.9:  # type: ignore[operator]
+    if not clock.all() and np.mean((clock == 0) | (clock == DAY_MS - HOUR_MS)) > 0.9:
         wall = wall + HOUR_MS  # summer time moves some midnights to 23:00 of the day before
     days = wall // DAY_MS
-    return rows.with_columns(wall=days * DAY_MS, time=midnights(days, zone))
+    return rows.with_columns(wall=days * DAY_MS, time=midnights(pl.Series(days), zone))
 
 
 def with_times(rows: pl.DataFrame, zone: str, checks: Checks) -> pl.DataFrame:
@@ -131,7 +135,8 @@ def find_clock(
     if len(rows) < 2:
         raise InputError(f"{checks.place(rows)} is the only bar. Export more history.")
     interval_ms = _intraday_interval_ms(_sample(rows["time"]))
-    if count := count_where(rows, crowded := interval_ms // 2 > STEP_MS):
+    crowded = np.append(False, np.diff(rows["time"].to_numpy()) < interval_ms // 2)
+    if count := int(crowded.sum()):
         checks.findings.note(
             f"{checks.place(rows.filter(crowded))} follows the bar before it by far less than "
             f"{format_interval(interval_ms)} ({counted(count, 'row')} in all)."
@@ -153,7 +158,7 @@ def _daily_interval_ms(days: Times) -> int:
     steps = np.diff(days)
     if len(steps) < 2:
         return DAY_MS
-    usual = int(np.quantile(steps, 0.25, method="nearest"))
+    usual = int(np.sort(steps)[round((len(steps) - 1) / 4)])
     if usual >= 6:
         return DAY_MS * (7 if usual < 10 else int(np.median(steps)))
     return DAY_MS * (int(np.gcd.reduce(steps)) if len(steps) > 5 else 1)

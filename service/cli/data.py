@@ -1,9 +1,9 @@
-"""`tillerd data`: look into a price file, or fetch one."""
+"""`tillerd data`: look into a price file, fetch one, or import another program's."""
 
 import json
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,7 +14,7 @@ from service.cli.options import AsJson, PriceFile, date_option
 from service.cli.progress import progress_bar
 
 app = typer.Typer(
-    help="Look into a price file, or download one.",
+    help="Look into a price file, download one, or import a folder.",
     epilog="Example: tillerd data inspect prices.csv",
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -75,3 +75,18 @@ def download(
         rows = asyncio.run(history.download(wanted, out, show, overwrite=overwrite))
     times = rows["time"]
     typer.echo(f"Wrote {counted(len(rows), 'bar')} to {out}, from {times[0]} to {times[-1]}.")
+
+
+@app.command("import", epilog="Example: tillerd data import pysystemtrade data/futures --out world")
+def import_(
+    source: Annotated[Literal["pysystemtrade"], typer.Argument(help="Whose folder it is.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Its folder of futures data.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the three files.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the files.")] = False,
+) -> None:
+    """Write daily prices, contracts and exchange rates from another program's data."""
+    from adapters.panels.pysystemtrade import import_folder
+
+    with progress_bar(f"Importing from {source}"):
+        said = import_folder(folder, out, overwrite=overwrite)
+    typer.echo("\n".join(said))

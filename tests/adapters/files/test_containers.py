@@ -54,6 +54,8 @@ def workbook(**sheets):
 def test_text_is_read_in_its_encoding(read, header, encoding):
     row = ROW if header.startswith("date") else "{t:%F},{c},{h},{l},{o}"
     assert prices_of(read(table(header, row).encode(encoding))) == PRICES
+    long = table(header, row) + table("", row) * 70
+    assert prices_of(read(long.encode(encoding))) == PRICES
 
 
 @pytest.mark.parametrize(
