@@ -141,8 +141,10 @@ def market_columns(columns: list[Column]) -> list[Column]:
     """Return the columns of a table that has one for each market. LOW and C are tickers too."""
     values = [each for each in columns if each.names and each not in with_role([each], "symbol")]
     values = [each for each in values if each.position or not _is_counter(each)]
+    values = [each for each in values if each.meaning or not each.mostly(_is_word)]  # remarks
     known = [each for each in values if each.meaning or names_another_figure(each.label)]
-    known = [each for each in known if len(each.label) > 1 or len(values) == 1]
+    known = [each for each in known if len(each.label) > 1]
+    known += [each for each in values if len(each.label) == len(values) == 1]  # a lone letter
     are_tickers = all(_TICKER.fullmatch(each.label) for each in known)
     if not are_tickers or len(values) <= 2 * len(known) or _has_lettered_bars(columns):
         return []

@@ -221,36 +221,46 @@ def _repeated(
 def _with_funding(
     tape: Tape, file: "PriceFile", options: ReadOptions, settlements: funding.Settlements | None
 ) -> Tape:
-    bars, instrument, note = tape.bars, tape.instrument, file.findings.note
+    bars, instrument = tape.bars, tape.instrument
     if instrument.spot_asset or instrument.expiries:
         if settlements:
             raise InputError(f"{instrument.name} pays no funding. Leave out --funding.")
         return replace(tape, bars=replace(bars, funding_rate=np.zeros(len(bars))))
-    if not settlements and bars.funding_rate.any():
-        if not (repeated := _repeated(bars.time_ms, bars.funding_rate, bars.interval_ms, options)):
-            return tape
-        period = format_interval(int(np.diff(repeated.time_ms).min(initial=DAY_MS)))
-        note(f"The rows repeat their funding rate, so it is settled once in {period}.")
-        return replace(tape, bars=replace(bars, funding_rate=repeated.on(bars)))
-    if not (settlements or is_perpetual(instrument)):
+    if not (settlements or bars.funding_rate.any() or is_perpetual(instrument)):
         return tape
     base = funding.base_settlements(bars)
-    unknown = ~settlements.cover(base.time_ms) if settlements else np.ones(len(base.rate), bool)
-    if settlements and not settlements.on(bars).any() and len(base.rate) and unknown.all():
-        raise InputError("The file of --funding has no settlement within the bars. Check both.")
+    if settlements:
+        rates, unknown = settlements.on(bars), ~settlements.cover(base.time_ms)
+        if len(unknown) and unknown.all() and not rates.any():
+            raise InputError("The file of --funding has no settlement within the bars. Check both.")
+    else:
+        # An exchange may keep less history of its funding than of its bars.
+        rates = _own_funding(file, options)
+        known_from_ms = bars.time_ms[rates != 0].min(initial=2**62)
+        unknown = (base.time_ms < known_from_ms) & is_perpetual(instrument)
     assumed = funding.Settlements(base.time_ms[unknown], base.rate[unknown]).on(bars)
     assumed_ms = bars.time_ms[assumed > 0]
     if len(assumed_ms):
-        note(
+        file.findings.note(
             f"Funding is unknown {_span(tape, assumed_ms)}, so longs pay the base rate of "
             f"{funding.BASE_RATE:.2%} every 8 hours. Give the real rates with --funding FILE."
         )
     return replace(
         tape,
-        instrument=replace(instrument, funding_is_assumed=not settlements),
-        bars=replace(bars, funding_rate=assumed + settlements.on(bars) if settlements else assumed),
+        instrument=replace(instrument, funding_is_assumed=not (settlements or rates.any())),
+        bars=replace(bars, funding_rate=rates + assumed),
         assumed_funding_ms=assumed_ms,
     )
+
+
+def _own_funding(file: "PriceFile", options: ReadOptions) -> NDArray[np.float64]:
+    bars = file.bars
+    repeated = _repeated(bars.time_ms, bars.funding_rate, bars.interval_ms, options)
+    if repeated is None:
+        return bars.funding_rate
+    period = format_interval(int(np.diff(repeated.time_ms).min(initial=DAY_MS)))
+    file.findings.note(f"The rows repeat their funding rate, so it is settled once in {period}.")
+    return repeated.on(bars)
 
 
 def _with_calendar_rolls(tape: Tape, file: "PriceFile") -> Tape:

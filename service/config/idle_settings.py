@@ -51,6 +51,8 @@ def _of_book(book: BookSettings, settings: Settings) -> Iterator[tuple[str, str]
         yield "file", f"in {settings.mode} mode, whose bars come from the venue"
     if settings.mode != "replay" and (book.exchange or "").lower() not in ("", venue):
         yield "exchange", f"in {settings.mode} mode, which trades on the venue"
+    if book.funding and settings.mode != "replay":
+        yield "funding", f"in {settings.mode} mode, whose funding comes from the venue"
     if book.read != ReadOptions() and not book.file:
         yield "read", "without `file`"
     elif book.interval and book.read.interval not in (None, book.interval):

@@ -140,6 +140,7 @@ def test_a_layout_reads_with_no_option(read, header, row, times):
         ("observation_date,SP500", "{t:%F},{c}"),
         ("snapped_at,price,market_cap,total_volume", "{t:%F %T} UTC,{c},9,{v}"),
         ("Date,Close Price,Adj Close", "{t:%F},{c},{x}"),
+        ("Date,SP500,Remarks", "{t:%F},{c},checked"),
         ("Date,Adj Close,Open", "{t:%F},{c},{x}"),
         ("Date,Close,Band High,Band Low", "{t:%F},{c},{h},{l}"),
         ("", "{t:%F},{c}"),
@@ -197,7 +198,12 @@ def test_a_column_for_each_ticker_needs_choosing(read, refusal, names):
 
 @pytest.mark.parametrize(
     ("header", "row"),
-    [("date,ts_init", "{s}000"), ("date,x,note", "{v},text"), ("date,c,volume", "{c},{v}")],
+    [
+        ("date,ts_init", "{s}000"),
+        ("date,x", "{v}"),
+        ("date,px,size", "{c} ct,{v}"),
+        ("date,c,volume", "{c},{v}"),
+    ],
 )
 def test_a_leftover_or_lone_letter_is_never_the_close(refusal, header, row):
     assert "--columns" in refusal(table(header, "{t:%F}," + row))

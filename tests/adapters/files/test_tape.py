@@ -146,6 +146,13 @@ def test_a_perpetual_with_unknown_funding_pays_the_base_rate(saved):
     assert not tape_of(path, instrument="BTC/USDT").bars.funding_rate.any()
 
 
+def test_bars_older_than_the_funding_history_pay_the_base_rate(saved):
+    path = saved(DAYS[:4], {"close": 100, "funding_rate": [0, 0, -0.001, 0]})
+    tape = tape_of(path, instrument="BTC/USDT:USDT")
+    assert tape.bars.funding_rate == pytest.approx([0.0003, 0.0002, -0.001, 0])
+    assert tape.funding_is_assumed.tolist() == [True, True, False, False]
+
+
 def test_a_file_of_settlements_is_used_where_it_reaches(saved):
     times = HOURS[24::8].as_unit("ms").asi8 + 3
     rates = saved(times, {"symbol": "BTCUSDT", "fundingRate": -0.0005, "markPrice": 9}, "rates.csv")
