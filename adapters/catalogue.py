@@ -8,10 +8,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
+from adapters.contract_table import is_contract_table, read_contract_table
 from adapters.errors import InputError
 from adapters.market import Costs, CostSchedule, Instrument
 from adapters.support.disk import replacing
-from adapters.support.wording import quoted
+from adapters.support.wording import listed, quoted
 from adapters.times.hours import Hours
 
 SPECIFICATION_SUFFIX = ".spec.json"
@@ -82,14 +83,28 @@ def find_instrument(
 def _future(
     name: str, exchange: str | None, periods: Sequence[str] | None, contracts_file: Path | None
 ) -> Instrument:
-    from adapters.futures.contracts import load_instrument
-
     if exchange or re.fullmatch(r"\w{2,}[-_]?USD[TC]", name):
         raise InputError(
             f"{quoted(name)} is no crypto symbol. Write spot like BTC/USDT and a perpetual like "
             "BTC/USDT:USDT. A future takes no --exchange."
         )
-    return load_instrument(name, periods, contracts_file)
+    return find_future(name, periods, contracts_file)
+
+
+def find_future(
+    name: str, periods: Sequence[str] | None, contracts_file: Path | None
+) -> Instrument:
+    """Return a future of the catalogue or of a contracts file, or a row of a table of contracts."""
+    from adapters.futures.contracts import load_instrument
+
+    if not (contracts_file and is_contract_table(contracts_file)):
+        return load_instrument(name, periods, contracts_file)
+    table = read_contract_table(contracts_file)
+    if periods:
+        raise InputError(f"{contracts_file} gives no hours, so it has no periods to choose.")
+    if name.strip().upper() not in table:
+        raise InputError(f"{contracts_file} has no {quoted(name)}. It has {listed(list(table))}.")
+    return table[name.strip().upper()]
 
 
 def _crypto_market(name: str, exchange: str) -> Instrument:

@@ -133,6 +133,7 @@ class Instrument:
     # The venue itself keeps a closing order from opening a position: reduce-only, or spot.
     cannot_overshoot: bool = False
     funding_is_assumed: bool = False  # its bars carry a base rate, which longs pay and no one earns
+    asset_class: str = ""  # such as "equity", "bond" or "metals"
 
     @property
     def smallest_lot(self) -> Decimal:
@@ -150,6 +151,8 @@ class Quote(NamedTuple):
     bid: Decimal | None
     ask: Decimal | None
     time_ms: int | None = None  # the venue's own timestamp, where it gives one
+    # The only price is one that has gone, so a paper order fills at the next bar's open.
+    awaits_next_open: bool = False
 
 
 class Order(NamedTuple):

@@ -1,1 +1,1 @@
-"""Index futures: their terms, trading hours, expiries and price limits."""
+"""Futures: their specifications, trading hours, expiries and price limits."""

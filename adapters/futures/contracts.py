@@ -11,7 +11,7 @@ from typing import Any
 
 from adapters.errors import InputError
 from adapters.futures.calendar import Calendar, load_calendar
-from adapters.futures.expiries import MonthlyExpiries
+from adapters.futures.expiries import Listing, MonthlyExpiries
 from adapters.futures.hours import (
     DAY_PERIODS,
     MINUTES_A_DAY,
@@ -49,9 +49,20 @@ def load_instrument(
         exchange_hours=None
         if hours.chosen >= every_period
         else replace(hours, chosen=every_period),
-        expiries=MonthlyExpiries(
-            name, calendar, terms.last_trading_day, terms.months, terms.roll_days_before
-        ),
+        expiries=_expiries(name, terms, calendar),
+        asset_class=terms.asset_class,
+    )
+
+
+def _expiries(name: str, terms: Terms, calendar: Calendar) -> MonthlyExpiries:
+    return MonthlyExpiries(
+        name,
+        Listing(terms.exchange, terms.ib_symbol or name, terms.ib_class or name),
+        calendar,
+        terms.last_trading_day,
+        terms.first_notice_day,
+        terms.months,
+        terms.roll_days_before,
     )
 
 
@@ -59,6 +70,7 @@ def _calendar(terms: Terms) -> Calendar:
     calendar = load_calendar(terms.calendar)
     return replace(
         calendar,
+        zone=terms.zone or calendar.zone,
         holidays=calendar.holidays | _days(terms.closures),
         half_days=calendar.half_days | _days(terms.half_days),
     )
@@ -85,9 +97,11 @@ def _cost_schedule(terms: Terms) -> CostSchedule:
 
 def _costs(terms: CostTerms, tick: Decimal) -> Costs:
     same_day_bps = terms.same_day_close_bps
+    if same_day_bps is not None:
+        same_day_bps += terms.commission_bps
     return Costs(
-        fee_rate=terms.fee_bps * BASIS_POINT,
-        fee_per_contract=terms.fee_per_contract,
+        fee_rate=(terms.fee_bps + terms.commission_bps) * BASIS_POINT,
+        fee_per_contract=terms.fee_per_contract + terms.commission_per_contract,
         same_day_close_rate=None if same_day_bps is None else same_day_bps * BASIS_POINT,
         slippage_points=terms.slippage_ticks * tick,
     )
@@ -105,13 +119,23 @@ def _hours(
             f"Choose among {', '.join(timetables[-1])}."
         )
     early = parse_clock(terms.half_day_close) if terms.half_day_close else None
-    return FuturesHours(calendar, first_days, timetables, chosen, _days(terms.no_night), early)
+    return FuturesHours(
+        calendar,
+        first_days,
+        timetables,
+        chosen,
+        _days(terms.no_night),
+        early,
+        terms.night_before_day,
+    )
 
 
 def _timetable(name: str, spans: Mapping[str, str]) -> Timetable:
     timetable = {each: parse_span(spans[each]) for each in (*DAY_PERIODS, NIGHT) if spans.get(each)}
-    edges = [minutes for span in timetable.values() for minutes in span]
     by_day = [timetable[each] for each in DAY_PERIODS if each in timetable]
+    if by_day and NIGHT in timetable and timetable[NIGHT][0] < by_day[0][0]:  # after midnight
+        timetable[NIGHT] = timetable[NIGHT][0] + MINUTES_A_DAY, timetable[NIGHT][1] + MINUTES_A_DAY
+    edges = [minutes for span in timetable.values() for minutes in span]
     in_order = all(earlier <= later for earlier, later in pairwise(edges))
     ends_by_midnight = bool(by_day) and by_day[-1][1] < MINUTES_A_DAY
     if not (in_order and ends_by_midnight and edges[-1] - edges[0] <= MINUTES_A_DAY):

@@ -46,6 +46,10 @@ class FuturesHours:
     chosen: frozenset[str]
     no_night: frozenset[int]
     half_day_close: int | None = None  # in minutes from midnight; by default, the first period's
+    # A night leads straight into its trading day, so that the week begins on Sunday evening.
+    # Otherwise it follows the trading day before, so that the week ends on Friday night.
+    night_before_day: bool = False
+    sessions: tuple[Period, ...] = ()  # as a venue lists them for some days; they shorten ours
     _days: dict[int, _Day] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
@@ -113,6 +117,13 @@ class FuturesHours:
     def periods_on(self, trading_day: int) -> tuple[Period, ...]:
         return self._day(trading_day).periods
 
+    def spans_on(self, day: int) -> dict[str, str]:
+        """Return each period's usual hours at that date, written like "17:15-03:00"."""
+        return {
+            name: "-".join(f"{edge // 60 % 24:02}:{edge % 60:02}" for edge in span)
+            for name, span in self._timetable(day).items()
+        }
+
     def midnight_ms(self, day: int) -> int:
         """Return the stamp of that day's daily bar."""
         return self._moment_ms(day, 0)
@@ -133,16 +144,42 @@ class FuturesHours:
     def _lay_out(self, day: int) -> _Day:
         periods = self._periods_opening_on(day)
         night = periods.pop(NIGHT, None)
+        if self.night_before_day:
+            night = self._night_of(day + 1)
         close_ms = max(period.close_ms for period in periods.values())
         # Halfway to the night: a print at the close and a bar stamped on the hour both fall right.
         end_ms = (close_ms + night.open_ms) // 2 if night else self.midnight_ms(day + 1)
-        if eve := self._periods_opening_on(self.calendar.before(day)).get(NIGHT):
+        if eve := self._night_of(day):
             periods[NIGHT] = eve
-        chosen = sorted(period for name, period in periods.items() if name in self.chosen)
-        return _Day(tuple(chosen), close_ms, end_ms)
+        chosen = (
+            self._as_listed(period) for name, period in periods.items() if name in self.chosen
+        )
+        return _Day(tuple(sorted(filter(None, chosen))), close_ms, end_ms)
+
+    def _night_of(self, day: int) -> Period | None:
+        if not self.night_before_day:
+            return self._periods_opening_on(self.calendar.before(day)).get(NIGHT)
+        span = None if day - 1 in self.no_night else self._timetable(day).get(NIGHT)
+        return span and Period(*(self._moment_ms(day - 1, edge) for edge in span))
+
+    def _as_listed(self, period: Period) -> Period | None:
+        listed = self.sessions
+        if (
+            not listed
+            or period.open_ms < listed[0].open_ms
+            or period.open_ms >= listed[-1].close_ms
+        ):
+            return period
+        met = [x for x in listed if x.open_ms < period.close_ms and x.close_ms > period.open_ms]
+        if not met:
+            return None
+        return Period(max(period.open_ms, met[0].open_ms), min(period.close_ms, met[-1].close_ms))
+
+    def _timetable(self, day: int) -> Timetable:
+        return self.timetables[bisect_right(self.first_days, day, lo=1) - 1]
 
     def _periods_opening_on(self, day: int) -> dict[str, Period]:
-        timetable = dict(self.timetables[bisect_right(self.first_days, day, lo=1) - 1])
+        timetable = dict(self._timetable(day))
         if day in self.calendar.half_days:
             name, (opens, closes) = min(timetable.items(), key=lambda entry: entry[1])
             timetable = {name: (opens, self.half_day_close or closes)}

@@ -7,19 +7,17 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
-from decimal import Decimal
 from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from ib_async import IB, Contract, ContractDetails, Future, RequestError, StartupFetch
 
 from adapters.errors import InputError, VenueError
+from adapters.futures.expiries import Listing
 from adapters.ibkr.config import IbConfig
-from adapters.market import to_decimal
 from adapters.support.waiting import Backoff, loop_s
 
 _Answer = TypeVar("_Answer")
-_EXCHANGE = "HKFE"
 _CUT_OFF_FROM_IB = {1100, 1101, 1300, 2110}
 _NO_SUCH_CONTRACT = 200
 _CLOCK_CHECK_S = 60.0
@@ -39,6 +37,7 @@ class Gateway:
     def __init__(self, config: IbConfig, clock_ms: Callable[[], int]) -> None:
         self.config = config
         self.connections = 0
+        self.listings: dict[str, Listing] = {}  # by the future's name
         self._clock_ms = clock_ms
         self._client: IB | None = None
         self._under_way: dict[str, asyncio.Task[Any]] = {}
@@ -155,9 +154,6 @@ class Gateway:
         assert contract is not None
         return contract
 
-    async def tick(self, symbol: str) -> Decimal:
-        return to_decimal((await self.details(symbol)).minTick)
-
     async def account(self) -> str:
         async with self.request("the list of accounts") as client:
             accounts = client.managedAccounts()
@@ -197,8 +193,8 @@ class Gateway:
         await asyncio.gather(*self._under_way.values(), return_exceptions=True)
 
     async def _look_up(self, symbol: str) -> ContractDetails:
-        name, month = symbol[:-4], f"20{symbol[-4:]}"
-        wanted = Future(name, month, _EXCHANGE, tradingClass=name, includeExpired=True)
+        (exchange, name, trading_class), month = self.listings[symbol[:-4]], f"20{symbol[-4:]}"
+        wanted = Future(name, month, exchange, tradingClass=trading_class, includeExpired=True)
         async with self.request(f"the look-up of {symbol}") as client:
             try:
                 found = await client.reqContractDetailsAsync(wanted)
@@ -206,9 +202,11 @@ class Gateway:
                 if error.code != _NO_SUCH_CONTRACT:
                     raise
                 found = []
+        # Oil expires in the month before its delivery, and IB may match either of the two.
+        found = [each for each in found if each.contractMonth in ("", month)]
         if len(found) != 1:
             raise NoSuchContractError(
-                f"IB lists {len(found)} contracts for {symbol} on {_EXCHANGE}."
+                f"IB lists {len(found)} contracts for {symbol} on {exchange}."
             )
         return found[0]
 

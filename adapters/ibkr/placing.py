@@ -14,6 +14,7 @@ import ib_async as ib
 from adapters.errors import OrderRefusedError
 from adapters.futures.hours import FuturesHours
 from adapters.ibkr.account import IbAccount
+from adapters.ibkr.details import tick_of
 from adapters.ibkr.gateway import Gateway
 from adapters.ibkr.orders import MARKET, STOP, is_working, to_ticket
 from adapters.market import Instrument, Order
@@ -43,12 +44,14 @@ class Placer:
         assert isinstance(instrument.hours, FuturesHours)
         self._gateway, self._account = gateway, account
         self._regular_hours = instrument.hours.by_day()
+        self._usual_tick = instrument.tick
         self._last_market_order: ib.Trade | None = None
 
     async def send(self, order: Order, cut: Callable[[], Order], confirm: Confirm) -> Sent:
         """Write the order that `cut` returns. If this raises, nothing was written."""
         gateway = self._gateway
-        contract, tick = await gateway.contract(order.symbol), await gateway.tick(order.symbol)
+        contract = await gateway.contract(order.symbol)
+        tick = tick_of(await gateway.details(order.symbol), self._usual_tick)
         async with gateway.request(f"the order {order.id}") as client:
             while not order.reduce_only and _would_queue(client.client):  # noqa: ASYNC110
                 await asyncio.sleep(_QUEUE_POLL_S)

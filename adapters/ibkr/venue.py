@@ -1,19 +1,16 @@
 """Interactive Brokers as a venue."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from datetime import date
-from decimal import Decimal
 
 from adapters.errors import InputError
 from adapters.ibkr.config import IbConfig
 from adapters.market import Instrument
-from adapters.times.hours import day_number
 from adapters.times.wall_clock import wall_ms
 
 try:
     from adapters.ibkr.account import IbAccount
     from adapters.ibkr.broker import IbBroker
+    from adapters.ibkr.details import agreed, listing_of
     from adapters.ibkr.feed import IbFeed
     from adapters.ibkr.gateway import Gateway
     from adapters.ibkr.history import History
@@ -46,30 +43,11 @@ class IbVenue:
         await self._gateway.check_clock()
 
     async def instrument(self, name: str) -> Instrument:
-        """Return our terms with IB's tick, once IB's for the contract to hold now agree."""
+        """Return our specification, once IB's for the contract to hold now agrees with it."""
         instrument = self._load_instrument(name)
-        if instrument.currency == "CNY":
-            raise InputError(
-                f"IB does not offer {instrument.name}. Trade it on paper, or over MQTT."
-            )
+        self._gateway.listings[instrument.name] = listing_of(instrument)
         symbol = instrument.symbol_on(instrument.hours.trading_day(self._gateway.now_ms()))
-        await self._gateway.details(symbol, afresh=True)
-        contract = await self._gateway.contract(symbol)
-        ours = instrument.currency, instrument.multiplier
-        theirs = contract.currency, Decimal(contract.multiplier)
-        if ours != theirs:
-            raise InputError(
-                f"IB gives the currency and multiplier of {symbol} as "
-                f"{', '.join(map(str, theirs))}, not {', '.join(map(str, ours))}. "
-                "Correct them in your contracts file."
-            )
-        last_date = date.fromisoformat(contract.lastTradeDateOrContractMonth)
-        if instrument.symbol_on(day_number(last_date)) == symbol:
-            raise InputError(
-                f"{symbol} would still be held on {last_date}, when IB says that it expires. "
-                "Raise roll_days_before in your contracts file."
-            )
-        return replace(instrument, tick=await self._gateway.tick(symbol))
+        return agreed(instrument, symbol, await self._gateway.details(symbol, afresh=True))
 
     def feed(self, instrument: Instrument, interval_ms: int) -> IbFeed:
         return IbFeed(self._gateway, self._history, self._quotes, instrument, interval_ms)

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import sqlite3
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -18,6 +17,7 @@ from adapters.market import Instrument, Quote, to_decimal
 from adapters.mqtt.broker import MqttBroker, subscribe, topic, until_lost
 from adapters.mqtt.messages import QuoteMessage, parse_bars
 from adapters.mqtt.store import BarStore
+from adapters.support.waiting import loop_s
 from adapters.times.hours import MINUTE_MS, WEEK_MS
 from adapters.times.intervals import format_interval
 
@@ -87,7 +87,7 @@ class MqttFeed:
                 await self._arrival.wait()
 
     async def quote(self, symbol: str) -> Quote:
-        """Return the published quote if it is fresh, else the last bar's close."""
+        """Return the published quote if it is fresh, else a price to value at but not to trade."""
         now_ms, last = self._clock(), self._last
         closed_ms = self._close_ms(last.time_ms) if last else 0
         sent = self._quotes.get(topic(self._quote_root, symbol))
@@ -96,8 +96,11 @@ class MqttFeed:
             and sent.time_ms >= closed_ms
             and self._hours.bars_due(sent.time_ms, now_ms, _QUOTE_LIFETIME_MS) <= 1
         ):
+            mark = to_decimal(sent.mark)
+            if now_ms - sent.time_ms > _QUOTE_LIFETIME_MS:  # it is from before a break
+                return Quote(mark, None, None, sent.time_ms, awaits_next_open=True)
             bid, ask = (to_decimal(side) if side else None for side in (sent.bid, sent.ask))
-            return Quote(to_decimal(sent.mark), bid, ask)
+            return Quote(mark, bid, ask, sent.time_ms)
         if (
             not last
             or self._hours.bars_due(closed_ms, now_ms, self._interval_ms) > _BARS_UNTIL_STALE
@@ -106,8 +109,7 @@ class MqttFeed:
         day = int(self._hours.trading_days(np.array([last.time_ms]), self._interval_ms)[0])
         if symbol != self._instrument.symbol_on(day):
             raise VenueError(f"A roll needs a quote on {topic(self._quote_root, symbol)}.")
-        close = to_decimal(last.close)
-        return Quote(close, close, close)
+        return Quote(to_decimal(last.close), None, None, closed_ms, awaits_next_open=True)
 
     async def close(self) -> None:
         if self._task:
@@ -183,8 +185,8 @@ class MqttFeed:
             del self._quotes[next(iter(self._quotes))]
 
     def _refuse(self, name: str, cause: str) -> None:
-        if time.monotonic() >= self._quiet_until_s:
-            self._quiet_until_s = time.monotonic() + _WARNING_SPACING_S
+        if loop_s() >= self._quiet_until_s:
+            self._quiet_until_s = loop_s() + _WARNING_SPACING_S
             _log.warning("Dropped what came on %.200r: %s.", name, cause)
 
     def _close_ms(self, open_ms: int) -> int:

@@ -9,6 +9,7 @@ from adapters.errors import InputError, VenueError
 from service.cli import (
     audit,
     backup,
+    contracts,
     daemon,
     data,
     demo,
@@ -76,6 +77,7 @@ app.add_typer(models.app, name="models")
 app.add_typer(study.app, name="study")
 app.add_typer(remote.app, name="remote")
 app.add_typer(data.app, name="data")
+app.add_typer(contracts.app, name="contracts")
 
 
 def main(commands: typer.Typer = app) -> None:

@@ -245,7 +245,7 @@ class BookSettings(Section):
     cost_bps: Decimal | None = Field(None, ge=0, le=1000)
     """Replaces fees and slippage together, per side, on paper and in training."""
     periods: list[str] | None = None
-    """For IF, HSI and MHI: which of "morning", "afternoon" and "night" to trade."""
+    """For a future: which of "morning", "afternoon" and "night" to trade."""
     adopt_position: bool = False
     """Take over a position that is found at the first live start, in place of refusing."""
     file: Path | None = None
@@ -263,7 +263,7 @@ class Settings(Section):
     state_dir: Path = DEFAULT_STATE_DIR
     """The folder of the journal and the models."""
     contracts_file: Path | None = None
-    """Your changes to the terms of IF, HSI and MHI, and futures of your own."""
+    """Your changes to the built-in futures, and futures of your own."""
     books: list[BookSettings] = Field(min_length=1, max_length=MAX_BOOKS)
     venue: VenueSettings = Field(default_factory=VenueSettings)
     replay: ReplaySettings = Field(default_factory=ReplaySettings)

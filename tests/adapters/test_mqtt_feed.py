@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from decimal import Decimal
 
 import pytest
@@ -159,13 +159,37 @@ async def test_a_quote_is_never_stale_or_of_another_contract(venue, broker):
         await broker.publish(QUOTES, old)
         await broker.publish(BARS, bar(0.5, 10.1))
         await first(2)
-        assert await feed.quote("IF") == Quote(*[Decimal("10.1")] * 3)
+        assert await feed.quote("IF") == Quote(
+            Decimal("10.1"), None, None, START_MS - HOUR_MS // 2, awaits_next_open=True
+        )
         with pytest.raises(VenueError, match="needs a quote on t/quotes/IF/IF2712"):
             await feed.quote("IF2712")
 
         await broker.publish(QUOTES, {"time_ms": wall_ms(), "mark": 11, "bid": 11, "ask": None})
         await eventually(lambda: quoted(11))
-        assert (await feed.quote("IF")).ask is None
+        quote = await feed.quote("IF")
+        assert (quote.bid, quote.ask, quote.awaits_next_open) == (11, None, False)
+
+
+async def test_a_quote_from_before_the_night_cannot_be_traded_at_the_open(broker, tmp_path):
+    close_ms = 1_704_178_800_000  # of IF, on 2024-01-02
+    clock_ms = [close_ms]
+    address = MqttBroker("127.0.0.1", broker.port)
+    venue = MqttVenue(address, "t", tmp_path / "bars", load_instrument, None, lambda: clock_ms[0])
+
+    async def is_quoted():
+        with suppress(VenueError):
+            return await feed.quote("IF2401")
+
+    async with streaming(venue) as (feed, _):
+        last = {"time_ms": close_ms, "mark": 3400, "bid": 3399, "ask": 3401}
+        await broker.publish("t/quotes/IF/IF2401", last)
+        await eventually(is_quoted)
+        clock_ms[0] += 18 * HOUR_MS + HOUR_MS // 2 + 1_000
+        quote = await feed.quote("IF2401")
+    await venue.close()
+
+    assert quote == Quote(3400, None, None, close_ms, awaits_next_open=True)
 
 
 async def test_it_cannot_be_traded_live(venue):

@@ -95,8 +95,9 @@ class Gateway:
         with suppress(asyncio.CancelledError):
             await self._news
 
-    def list_future(self, symbol, last_date, price, **terms):
-        multiplier, fee = TERMS[symbol[:-4]]
+    def list_future(self, symbol, last_date, price, listed=(), **terms):
+        """`listed` holds the fields of `wire.Listing`, and `terms` those of `Market`."""
+        multiplier, fee = TERMS.get(symbol[:-4], (Decimal(1), Decimal(0)))
         expiry = datetime.strptime(f"{last_date}16", "%Y%m%d%H").replace(tzinfo=wire.HONG_KONG)
         usual = {
             "kind": "future",
@@ -111,7 +112,7 @@ class Gateway:
         }
         market = self.engine.add(Market(symbol, **usual | terms), price)
         contract_id = 700_001 + len(self.listings)
-        self.listings[contract_id] = wire.Listing(contract_id, market, last_date)
+        self.listings[contract_id] = wire.Listing(contract_id, market, last_date, **dict(listed))
         return market
 
     def shut_down(self):
@@ -196,11 +197,14 @@ class Gateway:
     def _on_time(self, *_):
         return [[49, 1, self.engine.advance() // 1000]]
 
-    def _on_details(self, _session, _version, request_id, _id, name, _kind, month, *_):
+    def _on_details(self, _session, _version, request_id, _id, name, _kind, month, *rest):
+        exchange, trading_class = rest[3], rest[7]
         found = [
             wire.contract_details(request_id, listing)
             for listing in self.listings.values()
-            if listing.name == name and listing.last_date.startswith(month)
+            if (listing.ib_symbol or listing.name, listing.name) == (name, trading_class)
+            and listing.exchange == exchange
+            and month in (listing.month, listing.last_date[:6])
         ]
         if not found:
             return [wire.error(request_id, 200, "No security definition has been found")]

@@ -16,15 +16,31 @@ class Listing(NamedTuple):
     id: int
     market: object
     last_date: str
+    exchange: str = "HKFE"
+    ib_symbol: str = ""  # where it is not the trading class
+    magnifier: int = 1  # 100 where prices are in cents; the multiplier and tick stay in dollars
+    zone: str = "Hongkong"
+    trading_hours: str = ""
 
     @property
     def name(self):
         return self.market.symbol[:-4]
 
+    @property
+    def month(self):
+        return f"20{self.market.symbol[-4:]}"
+
     def fields(self):
         market = self.market
-        terms = self.last_date, 0, "", market.multiplier, "HKFE", market.quote
-        return [self.id, self.name, "FUT", *terms, market.symbol, self.name]
+        terms = (
+            self.last_date,
+            0,
+            "",
+            market.multiplier * self.magnifier,
+            self.exchange,
+            market.quote,
+        )
+        return [self.id, self.ib_symbol or self.name, "FUT", *terms, market.symbol, self.name]
 
 
 class Ticket(NamedTuple):
@@ -80,9 +96,20 @@ def error(request_id, code, message):
 
 def contract_details(request_id, listing):
     market, name = listing.market, listing.name
-    head = name, "FUT", listing.last_date, 0, "", "HKFE", market.quote, market.symbol, name, name
-    terms = listing.id, market.tick, market.multiplier
-    return [10, request_id, *head, *terms, *_blank(15), 0, *_blank(9)]
+    head = (
+        listing.ib_symbol or name,
+        "FUT",
+        listing.last_date,
+        0,
+        "",
+        listing.exchange,
+        market.quote,
+    )
+    names = market.symbol, name, name, listing.id
+    sizes = market.tick / listing.magnifier, market.multiplier * listing.magnifier
+    terms = *sizes, "", "", listing.magnifier, *_blank(3), listing.month, *_blank(3)
+    hours = listing.zone, listing.trading_hours, *_blank(3)
+    return [10, request_id, *head, *names, *terms, *hours, 0, *_blank(9)]
 
 
 def open_order(listing, ticket, order, status):

@@ -20,14 +20,14 @@ def changed(tmp_path):
 @pytest.mark.parametrize(
     ("name", "date", "costs"),
     [
-        ("if", "2014-01-06", "0.23 bp + 0.1 points of slippage per side"),
-        ("If", "2023-03-17", "0.23 bp + 0.1 points of slippage per side (3.45 bp to close"),
-        ("IF", "2023-03-20", "0.23 bp + 0.1 points of slippage per side (2.3 bp to close"),
-        ("hsi", "2020-01-06", "HKD 10.54 a contract + 0.5 points of slippage per side"),
-        ("MHI", "2020-01-06", "HKD 3.6 a contract + 0.5 points of slippage per side"),
+        ("if", "2014-01-06", "0.3 bp + 0.1 points of slippage per side"),
+        ("If", "2023-03-17", "0.3 bp + 0.1 points of slippage per side (3.52 bp to close"),
+        ("IF", "2023-03-20", "0.3 bp + 0.1 points of slippage per side (2.37 bp to close"),
+        ("hsi", "2020-01-06", "HKD 30 a contract + 0.5 points of slippage per side"),
+        ("MHI", "2020-01-06", "HKD 17 a contract + 0.5 points of slippage per side"),
     ],
 )
-def test_costs_are_the_fees_of_the_day_plus_half_a_tick(name, date, costs):
+def test_costs_are_the_fees_of_the_day_plus_commission_and_half_a_tick(name, date, costs):
     instrument = load_instrument(name)
 
     assert instrument.costs.on(day(date)).describe(instrument.currency).startswith(costs)
@@ -62,7 +62,7 @@ def test_an_instrument_can_be_sent_to_another_process():
 
 def test_an_unknown_name_or_period_is_answered_with_the_choices():
     with pytest.raises(InputError, match="HSI, IF, MHI"):
-        load_instrument("ES")
+        load_instrument("SPX")
     with pytest.raises(InputError, match=r"Choose among morning, afternoon\."):
         load_instrument("IF", ["night"])
     with pytest.raises(InputError, match="morning, afternoon, night"):
@@ -73,7 +73,7 @@ def test_a_users_file_changes_only_what_it_names(changed):
     instrument = changed("IF", "[if.costs_from]\n2027-01-04 = { fee_bps = 0.5 }")
 
     before, after = (instrument.costs.on(day(date)) for date in ("2026-12-31", "2027-01-04"))
-    assert (before.fee_rate, after.fee_rate) == (Decimal("0.000023"), Decimal("0.00005"))
+    assert (before.fee_rate, after.fee_rate) == (Decimal("0.00003"), Decimal("0.00005"))
     assert after.same_day_close_rate == Decimal("0.00023")
 
 
@@ -117,6 +117,11 @@ def test_a_user_can_add_an_instrument_in_a_zone_with_daylight_saving(changed):
         ("[HSI.costs]\nfee_bps = -1", "costs.fee_bps"),
         ('[HSI]\nlike = "MHI"', "another instrument"),
         ('[HSI]\ncalendar = "HKFE"', "no calendar"),
+        ("[GC]\nroll_days_before = 1", "4 or more"),
+        ('[GC]\nfirst_notice_day = "soon"', "GC.first_notice_day: write one of"),
+        ("[GC]\nlast_trading_day = { day = 31 }", "GC.last_trading_day.day"),
+        ('[GC]\nzone = "Chicago"', "America/Chicago"),
+        ('[X]\nlike = "ES"\nasset_class = "metals"', "give its first_notice_day"),
         ('[HSI.hours]\nmorning = "9-12"', "hours.morning"),
         ('[HSI.hours]\nmorning = "09:00-15:00"', "overlap"),
     ],

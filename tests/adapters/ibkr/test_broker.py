@@ -81,7 +81,7 @@ async def test_a_commission_that_cannot_be_valued_is_booked_at_the_listed_fee(
 
     (fill,) = (await broker.submit(limit(market, "a1", 2))).fills
 
-    assert fill[4:] == (Decimal("21.08"), "HKD", Decimal("21.08"))
+    assert fill[4:] == (60, "HKD", 60)
 
 
 async def test_a_position_counts_a_fill_that_the_list_lags_behind(market):

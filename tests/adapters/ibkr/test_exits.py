@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from decimal import Decimal
 
 import pytest
 
@@ -206,7 +205,7 @@ async def test_a_trade_whose_commission_is_never_told_is_listed_at_our_own_fee(m
 
     (trade,) = await broker.trades(SYMBOL, 0, ())
 
-    assert trade.fill.fee == Decimal("10.54")
+    assert trade.fill.fee == 30
 
 
 async def test_an_execution_time_with_no_zone_is_utc(market, broker, monkeypatch):

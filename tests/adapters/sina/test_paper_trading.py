@@ -40,5 +40,5 @@ async def test_a_decision_at_the_lunch_break_fills_at_the_afternoons_price(serve
     assert (paid := Decimal(fill["price"])) == to_decimal(
         price("IF2403", at("05 13:04:30"))
     ) + HALF_TICK
-    assert Decimal(fill["fee_value"]) == 4 * 300 * paid * Decimal("0.000023")
+    assert Decimal(fill["fee_value"]) == 4 * 300 * paid * Decimal("0.00003")
     assert not [event for event in events if event.kind in ("fault", "switch-on")]

@@ -80,7 +80,7 @@ def test_profit_through_every_expiry_equals_a_sum_over_the_contracts(market_data
         for date in dates[dates.index(first) : dates.index(last) + 1 if last else None]:
             change = (0 if date == last else lots[date]) - held
             price = Decimal(rows[symbol, date]["今开盘"]) + Decimal("0.1").copy_sign(change)
-            profit -= 300 * price * (change + abs(change) * Decimal("0.000023"))
+            profit -= 300 * price * (change + abs(change) * Decimal("0.00003"))
             held += change
     profit += 300 * held * Decimal(rows[symbol, dates[-1]]["今收盘"])
 
@@ -104,7 +104,7 @@ def test_a_roll_gap_is_no_profit_or_drawdown_and_each_leg_is_paid_for_once():
 
 
 @pytest.mark.parametrize(
-    ("exit_at", "closing_bps"), [("2023-06-01 14:55", "2.3"), ("2023-06-02 09:30", "0.23")]
+    ("exit_at", "closing_bps"), [("2023-06-01 14:55", "2.37"), ("2023-06-02 09:30", "0.3")]
 )
 def test_closing_costs_ten_times_as_much_on_the_day_of_opening(exit_at, closing_bps):
     stamps = ["2023-06-01 09:30", "2023-06-01 09:35", exit_at]
@@ -112,7 +112,7 @@ def test_closing_costs_ten_times_as_much_on_the_day_of_opening(exit_at, closing_
     journal = play(tape_of(dict.fromkeys(stamps, 4000), 5 * MINUTE_MS), [0.5, 0, 0])
 
     assert column(journal, "SELECT fee FROM fills ORDER BY time_ms") == [
-        5 * 300 * Decimal("4000.1") * Decimal("0.23") / 10_000,
+        5 * 300 * Decimal("4000.1") * Decimal("0.3") / 10_000,
         5 * 300 * Decimal("3999.9") * Decimal(closing_bps) / 10_000,
     ]
 
@@ -123,7 +123,7 @@ def test_training_on_intraday_bars_pays_the_same_day_fee_on_every_other_side():
 
     rates = instrument.costs.rates(days, prices, instrument.multiplier, intraday=True)
 
-    assert rates * 10_000 == pytest.approx([(0.23 + 23) / 2 + 0.25, (0.23 + 2.3) / 2 + 0.25])
+    assert rates * 10_000 == pytest.approx([(0.3 + 23.07) / 2 + 0.25, (0.3 + 2.37) / 2 + 0.25])
 
 
 @pytest.mark.parametrize(("leverage", "lots"), [(1, 10), (3, 31), (20, 87)])
