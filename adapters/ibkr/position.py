@@ -46,7 +46,8 @@ class Position:
 
     def compare(self, listed: Decimal, *, is_trustworthy: bool) -> None:
         start = listed - self._traded
-        if self._start is None or (is_trustworthy and not self.is_confirmed):
+        is_caught_up = start == self._start or not self._may_lag()
+        if self._start is None or (is_trustworthy and is_caught_up and not self.is_confirmed):
             self._start, self.is_confirmed = start, is_trustworthy
         elif start == self._start and is_trustworthy:
             self._new_start = None

@@ -52,7 +52,7 @@ class Gateway:
         price = self._price()
         quote = json.dumps({"time_ms": self.now_ms, "mark": price, "bid": price, "ask": price})
         for contract in self._contracts:
-            await client.publish(f"{self._root}/quotes/IF/{contract}", quote)
+            await client.publish(f"{self._root}/quotes/IF/{contract}", quote, retain=True)
 
     def _price(self):
         return round(4000 * math.exp(self._level) / 0.2) / 5

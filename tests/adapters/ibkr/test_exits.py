@@ -143,6 +143,18 @@ async def test_a_start_on_an_empty_list_leaves_the_stop_until_the_list_is_back(m
     assert (await restarted.submit(at_market(market, "exit2", -5))).filled == -5
 
 
+async def test_a_first_list_that_lags_does_not_undo_a_fill(market, broker):
+    desk = market.gateway.desk
+    market.engine.trade_manually("HSI2704", 1)
+    market.clock.skip(700_000)
+    desk.lists_no_positions, desk.position_lag_ms = True, 600_000
+    await hold_five_with_a_stop(market, broker)
+
+    desk.lists_no_positions = False
+
+    assert (await broker.position(SYMBOL), desk.cancels) == (5, [])
+
+
 async def test_an_empty_list_of_orders_does_not_hide_the_stop_from_an_exit(market, broker):
     await hold_five_with_a_stop(market, broker)
     market.gateway.desk.lists_no_orders = True

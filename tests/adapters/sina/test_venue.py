@@ -87,8 +87,8 @@ async def test_the_stream_outlasts_faults_and_the_lunch_break(feed, server):
 
 async def test_a_quote_is_the_last_price_and_is_never_stale(feed):
     last = to_decimal(price("IF2403", at("05 10:00:30")))
-    assert await feed(DAY_MS, "05 10:00:30").quote("IF2403") == (last, last, last)
-    assert (await feed(DAY_MS, "05 12:00").quote("IF2403"))[1:] == (None, None)
+    assert (await feed(DAY_MS, "05 10:00:30").quote("IF2403"))[:3] == (last, last, last)
+    assert (await feed(DAY_MS, "05 12:00").quote("IF2403"))[1:3] == (None, None)
     for now in ("05 10:05", "05 12:00"):
         with pytest.raises(VenueError, match="no recent price"):
             await feed(DAY_MS, now, frozen_at="05 10:00").quote("IF2403")
