@@ -96,7 +96,7 @@ def test_an_earlier_run_is_replaced_only_when_asked_and_only_by_a_sound_one(tmp_
         ("--from 2020-09-01 --to 2020-03-01", "is after the last"),
         ("--retrain-days 5", "nothing to retrain"),
         ("--to 2020-01-05", "reads 21 bars"),
-        ("--instrument ES", "HSI"),
+        ("--instrument SPX", "HSI"),
         ("--set lags", "KEY=VALUE"),
     ],
 )
