@@ -1,7 +1,7 @@
 """What the default recipe puts around its actors: a long-run position, a size and a band.
 
 Actors are left the timing alone. The level of their actions is mostly the luck of the seed and of
-the training years, so it is replaced by an estimate that leans on a prior.
+the training years, so it is replaced by an estimate that is shrunk towards zero.
 """
 
 import math
@@ -16,9 +16,9 @@ from strategies.objectives import sharpe, t_statistic
 from strategies.policy import Floats, TrainingSet
 
 _YEAR_MS = 365.25 * 86_400_000
-# Before the data is seen, holding the market is taken to earn this annual Sharpe ratio...
-_PRIOR_SHARPE = 0.5
-_PRIOR_YEARS = 10.0  # ...with the weight of this many years of bars.
+# Before the data is seen, holding the market is taken to earn nothing, with the weight of this many
+# years of bars.
+_PRIOR_YEARS = 10.0
 _ACTION_PER_SHARPE = 0.3
 _MAX_SIZE = 3.0  # Prices that stand still are no reason for a large position.
 _BAND_PER_COST = 1.25  # in actions, for a cost of one bar's deviation
@@ -42,7 +42,7 @@ class Management:
         seen = sharpe(returns - funding_rate) * annualiser
         if data.funding_is_assumed and seen < 0:  # A short would not earn what the long paid.
             seen = min(sharpe(returns) * annualiser, 0.0)
-        believed = (seen * years + _PRIOR_SHARPE * _PRIOR_YEARS) / (years + _PRIOR_YEARS)
+        believed = seen * years / (years + _PRIOR_YEARS)
         return cls(
             long_run_action=float(
                 np.clip(believed * _ACTION_PER_SHARPE, 0 if data.long_only else -1, 1)

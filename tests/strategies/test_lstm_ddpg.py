@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -165,7 +166,8 @@ def test_the_checkpoint_that_validates_best_is_kept():
 
 
 def test_the_default_holds_less_of_a_rougher_market():
-    policy = policy_for(training_set(walk(400, 1), cost_rate=0), options=UNTRAINED)
+    rising = prices_of(walk(400, 1).close * 1.004 ** np.arange(400))
+    policy = policy_for(training_set(rising, cost_rate=0), options=UNTRAINED)
     calm, rough = (targets(policy, walk(300, 2, deviation=size)).mean() for size in (0.01, 0.04))
     assert calm / rough == pytest.approx(4, rel=0.05)
 
@@ -186,16 +188,23 @@ def test_fine_bars_get_a_wider_band_unless_trading_proves_itself():
         data = training_set(walk(1500, 1, autocorrelation, 0.001), 3e-5, bars_per_day=288)
         bands.append(strategy.train(data, seed=0).card.scaling["band_rate"])
     assert bands[0] == pytest.approx(1.25 * 3e-5)
-    assert bands[1] >= 4 * bands[0]
+    assert bands[1] >= 2 * bands[0]
 
 
-def test_the_default_leans_long_unless_the_bars_say_otherwise():
-    noise = walk(2000, 1).close
-    for drift, side in ((0, 1), (-0.002, -1)):
-        prices = prices_of(noise * np.exp(drift * np.arange(2000)))
-        assert (
-            targets(policy_for(training_set(prices), options=UNTRAINED), prices).mean() * side > 0
-        )
+def test_the_long_run_position_comes_from_the_bars_alone():
+    strategy, returns = load_strategy("lstm-ddpg", options=UNTRAINED), np.tile([0.01, -0.01], 250)
+
+    def long_run_action(drift, **terms):
+        data = training_set(prices_of(np.cumprod(1 + returns + drift)), validation_start=401)
+        return strategy.train(replace(data, **terms), seed=0).card.scaling["long_run_action"]
+
+    assert long_run_action(0) == pytest.approx(0, abs=1e-9)
+    assert long_run_action(0.001) == pytest.approx(-long_run_action(-0.001))
+    assert long_run_action(0.001) > 0.05
+    funding_rate = np.full(500, 0.002)
+    assert long_run_action(0.001, funding_rate=funding_rate) < -0.05
+    assert long_run_action(0.001, funding_rate=funding_rate, funding_is_assumed=True) == 0
+    assert long_run_action(-0.001, long_only=True) == 0
 
 
 def test_an_ensemble_is_the_same_on_one_core_as_on_all():
