@@ -17,6 +17,8 @@ BUILT_IN = {
     "rrl": "strategies.rrl.strategy:Rrl",
     "momentum": "strategies.baselines.rules:Momentum",
     "buy-and-hold": "strategies.baselines.rules:BuyAndHold",
+    "trend": "strategies.baselines.rules:Trend",
+    "momentum-12m": "strategies.baselines.rules:TwelveMonthMomentum",
 }
 
 

@@ -46,6 +46,9 @@ class Payoffs:
         returns, cost_rate = self.returns / volatility, self.cost_rate / volatility
         return replace(self, returns=returns, cost_rate=cost_rate, long_fee_rate=fees)
 
+    def costing(self, multiple: float) -> Self:
+        return replace(self, cost_rate=self.cost_rate * multiple)
+
     def held(self, targets: Floats) -> Floats:
         return np.maximum(targets, 0.0) if self.long_only else targets
 

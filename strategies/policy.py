@@ -57,7 +57,12 @@ class TrainingSet:
     funding_rate: Floats | None = None
     funding_is_assumed: bool = False  # then longs pay it, and shorts earn nothing
     long_only: bool = False  # a target below zero holds nothing
+    market: str = ""
     asset_class: str = ""  # pooled training gives each class its share of the risk
+
+    @property
+    def training_bars(self) -> int:
+        return len(self.prices) if self.validation_start is None else self.validation_start
 
     def __getitem__(self, rows: slice) -> Self:
         """Those bars, with no validation period."""
@@ -116,3 +121,12 @@ class Strategy(Protocol):
 
     def policy(self, model: "Model | None") -> Policy:
         """Build the policy from the model's own card, whatever this recipe's settings are."""
+
+
+class PoolingStrategy(Strategy, Protocol):
+    """A learner that can also fit one model to many markets. Its `schedule` is for one market."""
+
+    def train_pooled(
+        self, markets: Sequence[TrainingSet], seed: int, progress: Progress | None = None
+    ) -> "Model":
+        """Fit one set of weights to all. The markets may start and end at different times."""

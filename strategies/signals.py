@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 
+from strategies.bundle import Model
 from strategies.errors import StrategyError, user_code
 from strategies.policy import Floats, Integers, Policy, Prices
 
 TARGET_TOLERANCE = 1e-4  # a network gives a batch and a single window different last digits
 _ROUNDING = 1e-5  # of a signal's size: float32 arithmetic differs by less
+_MIN_TYPICAL_FORECAST = 0.1  # A model that has learned to hold little must not be levered up.
 _CHUNK_ROWS = 16_384
 _EXTREME_COLUMNS = 4
 
@@ -62,6 +64,16 @@ def targets(policy: Policy, signals: Floats, previous_target: float = 0.0) -> Fl
                 else:
                     result[row] = math.nan
     return result
+
+
+def typical_forecast(policy: Policy, model: Model | None) -> float:
+    """The usual absolute target, by which an allocation divides. It is never near zero.
+
+    A model's card gives it, and a rule states it as `typical_forecast`. A policy that does neither
+    is taken to hold full positions, which errs towards less risk.
+    """
+    stated = model.card.typical_forecast if model else getattr(policy, "typical_forecast", None)
+    return max(stated, _MIN_TYPICAL_FORECAST) if stated else 1.0
 
 
 def require_causal(

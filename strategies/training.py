@@ -32,22 +32,24 @@ def check_training_set(data: TrainingSet, seed: int, training_bars: int, needed_
         raise StrategyError("Training needs funding rates that are finite. Fix the data.")
 
 
-def holding_returns(prices: Prices, fill: Fill) -> Floats:
+def holding_returns(prices: Prices, fill: Fill, *, wait_for_close: bool = False) -> Floats:
     """For each bar but the last, the market's return while the target decided there is held.
 
-    The last holding ends at the last close, so nothing beyond `prices` is needed.
+    The last holding ends at the last close, so nothing beyond `prices` is needed. A bar that
+    is only a close has no open: an order then fills near the close before it, as it would live,
+    or with `wait_for_close` at that bar's own.
     """
     entry = prices.close[:-1]
     if fill == "next-open":
-        # A bar that is only a close has no open, and a live order would fill near the last close.
-        entry = np.where(prices.high[1:] > prices.low[1:], prices.open[1:], entry)
+        has_open = prices.high[1:] > prices.low[1:]
+        entry = np.where(has_open | wait_for_close, prices.open[1:], entry)
     returns: Floats = np.append(entry[1:], prices.close[-1]) / entry - 1
     return returns
 
 
-def payoffs_of(data: TrainingSet, fill: Fill) -> Payoffs:
+def payoffs_of(data: TrainingSet, fill: Fill, *, wait_for_close: bool = False) -> Payoffs:
     """For each bar but the last. A decision pays the funding of the bar that follows it."""
-    returns, long_fee_rate = holding_returns(data.prices, fill), None
+    returns, long_fee_rate = holding_returns(data.prices, fill, wait_for_close=wait_for_close), None
     if data.funding_rate is not None and data.funding_is_assumed:
         long_fee_rate = data.funding_rate[1:]
     elif data.funding_rate is not None:

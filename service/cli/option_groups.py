@@ -51,7 +51,7 @@ class BookOptions(InstrumentOptions):
         str,
         typer.Option(
             metavar="NAME",
-            help="lstm-ddpg, rrl, momentum, buy-and-hold, or your own as file.py:Name.",
+            help="lstm-ddpg, rrl, trend, momentum-12m, momentum, buy-and-hold, or file.py:Name.",
             autocompletion=_strategy_names,
         ),
     ]

@@ -215,7 +215,7 @@ class BookSettings(Section):
     name: str = Field("main", pattern=_NAME)
     """How metrics, logs and commands name the book."""
     strategy: str
-    """ "lstm-ddpg", "rrl", "momentum", "buy-and-hold", a plug-in, or "file.py:Name"."""
+    """ "lstm-ddpg", "rrl", a rule such as "trend", a plug-in's name, or "file.py:Name"."""
     instrument: str | None = None
     """A symbol such as BTC/USDT, or a future such as IF. Without one, lots are fractional."""
     exchange: str | None = None

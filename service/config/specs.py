@@ -15,6 +15,7 @@ from service.config.schema import DEFAULT_BAND, RetrainSettings
 from service.errors import UserError
 from strategies.bundle import Card, Model
 from strategies.policy import Policy, Strategy
+from strategies.settings import HORIZONS
 
 _DEFAULT_CAPITAL = Decimal(1_000_000)
 _DEFAULT_LOTS = 20
@@ -60,7 +61,8 @@ class BookPlan:
         own, settings = self.strategy.schedule, self.retrain
         if not self.strategy.learns:
             return Retraining(None, 0, 0)
-        if own:
+        # A schedule for one market would soon replace a pooled model with one of a few weeks.
+        if own and not (self.model and self.model.card.settings.get("inputs") == HORIZONS):
             window_days = settings.window_days or own.window_days
             return Retraining(settings.every_days or own.every_days, window_days, window_days)
         usual, fewest = _DAILY_WINDOW_DAYS if self.interval_ms >= DAY_MS else _INTRADAY_WINDOW_DAYS
@@ -74,6 +76,11 @@ class BookPlan:
             raise UserError(
                 f"Model {model.id} was trained on {format_interval(model.card.interval_ms)} bars, "
                 f"and these are {format_interval(self.interval_ms)} bars. Train one on these."
+            )
+        if getattr(policy, "needs_daily_bars", False) and self.interval_ms != DAY_MS:
+            raise UserError(
+                f"{self.strategy.name} counts its horizons in days, and these are "
+                f"{format_interval(self.interval_ms)} bars. Use the interval 1d."
             )
         if model and not self.any_market and (sign := self._sign_of_other_market(model.card)):
             markets = model.card.markets

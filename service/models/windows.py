@@ -1,5 +1,8 @@
 """From bars to what strategies read: prices without roll gaps, and training windows."""
 
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
 import numpy as np
 
 from adapters.bars import Bars
@@ -7,7 +10,7 @@ from adapters.market import Instrument
 from adapters.times.hours import DAY_MS
 from service.errors import UserError
 from strategies.bundle import Model
-from strategies.policy import Integers, Prices, Progress, Strategy, TrainingSet
+from strategies.policy import Integers, PoolingStrategy, Prices, Progress, Strategy, TrainingSet
 
 _YEAR_MS = 365.25 * DAY_MS
 
@@ -39,22 +42,46 @@ def training_set(
         funding_rate=bars.funding_rate if bars.funding_rate.any() else None,
         funding_is_assumed=instrument.funding_is_assumed,
         long_only=instrument.spot_asset is not None,
+        market=instrument.name,
+        asset_class=instrument.asset_class,
     )
+
+
+class MarketWindow(NamedTuple):
+    bars: Bars
+    instrument: Instrument
+    validation_start: int | None = None
 
 
 def train_model(
     strategy: Strategy,
-    bars: Bars,
-    instrument: Instrument,
+    markets: Sequence[MarketWindow],
     seed: int,
     progress: Progress | None = None,
-    validation_start: int | None = None,
+    *,
+    pooled: bool = False,
 ) -> Model:
-    """Train on one market, and name it on the model's card."""
-    data = training_set(bars, instrument, validation_start)
-    model = strategy.train(data, seed, progress) if progress else strategy.train(data, seed)
+    """Train on one market or, `pooled`, on any number, and name them on the model's card.
+
+    A market that has no bars yet is named too, so that the model may trade it once it is listed.
+    """
+    data = [training_set(*market) for market in markets if len(market.bars) or not pooled]
+    reporting = (progress,) if progress else ()
+    if not pooled:
+        (only,) = data
+        model = strategy.train(only, seed, *reporting)
+    elif hasattr(strategy, "train_pooled"):
+        model = cast(PoolingStrategy, strategy).train_pooled(data, seed, *reporting)
+    else:
+        raise UserError(
+            f"{strategy.name} learns one market at a time, since it has no `train_pooled`. "
+            "Give it one market."
+        )
     if not isinstance(model, Model):
-        raise UserError(f"{strategy.name} must return a strategies.bundle.Model from `train`.")
+        raise UserError(f"Training {strategy.name} must return a strategies.bundle.Model.")
+    if pooled:
+        return model.described(markets=[market.instrument.name for market in markets])
+    bars, instrument, _ = markets[0]
     last_seen = bars.close[bars.time_ms == model.card.last_seen_ms]
     return model.described(
         markets=[instrument.name],

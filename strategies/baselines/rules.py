@@ -11,23 +11,24 @@ from pydantic import Field
 from strategies.bundle import Model
 from strategies.errors import StrategyError
 from strategies.features import MIN_DEVIATION, in_batches, log_returns, logs, windows
+from strategies.horizons import INPUT_NAMES, LOOKBACK_BARS, YEAR_BARS, horizon_inputs
 from strategies.policy import Floats, Prices, Progress, TrainingSet
 from strategies.settings import Options, Settings
 
+_TREND_SHARES = {
+    "crossover_16_64": 0.2,
+    "crossover_32_128": 0.2,
+    "crossover_64_256": 0.2,
+    "carry": 0.4,
+}
+_MAX_TREND_INPUT = 2.0
+_FULL_TREND_FORECAST = 1.5
 
-class Rule(ABC):
-    name: str
+
+class Forecaster(ABC):
+    """A policy whose target is its signal, whatever it held before."""
+
     lookback_bars: int
-    learns = False
-    schedule = None
-
-    def train(self, data: TrainingSet, seed: int, progress: Progress | None = None) -> Model:
-        raise StrategyError(f"{self.name} is a fixed rule and needs no training. Just replay it.")
-
-    def policy(self, model: Model | None) -> Self:
-        if model is not None:
-            raise StrategyError(f"{self.name} is a fixed rule and takes no model. Leave it out.")
-        return self
 
     def signals(self, prices: Prices) -> Floats:
         return in_batches(self._targets, prices, self.lookback_bars)
@@ -43,9 +44,24 @@ class Rule(ABC):
         """One column, with a row for each full window."""
 
 
+class Rule(Forecaster):
+    name: str
+    learns = False
+    schedule = None
+
+    def train(self, data: TrainingSet, seed: int, progress: Progress | None = None) -> Model:
+        raise StrategyError(f"{self.name} is a fixed rule and needs no training. Just replay it.")
+
+    def policy(self, model: Model | None) -> Self:
+        if model is not None:
+            raise StrategyError(f"{self.name} is a fixed rule and takes no model. Leave it out.")
+        return self
+
+
 class BuyAndHold(Rule):
     name = "buy-and-hold"
     lookback_bars = 1
+    typical_forecast = 1.0
 
     def __init__(self, preset: str, options: Options) -> None:
         self.settings = Settings.of(preset, options)
@@ -63,6 +79,7 @@ class Momentum(Rule):
     """tanh of the window's log return, counted in the deviations of a random walk that long."""
 
     name = "momentum"
+    typical_forecast = 0.56  # on a random walk
 
     def __init__(self, preset: str, options: Options) -> None:
         self.settings = MomentumSettings.of(preset, options)
@@ -74,3 +91,37 @@ class Momentum(Rule):
         deviation = np.maximum(returns.std(axis=1, ddof=1), MIN_DEVIATION)
         targets: Floats = np.tanh(returns.sum(axis=1) / (math.sqrt(bars) * deviation))
         return targets[:, None]
+
+
+class TwelveMonthMomentum(Rule):
+    """Fully long after a year of daily bars that rose, and fully short after one that fell."""
+
+    name = "momentum-12m"
+    lookback_bars = YEAR_BARS + 1
+    typical_forecast = 1.0
+    needs_daily_bars = True
+
+    def __init__(self, preset: str, options: Options) -> None:
+        self.settings = Settings.of(preset, options)
+
+    def _targets(self, prices: Prices) -> Floats:
+        level = logs(prices.close)
+        is_faulty = np.isnan(windows(level, self.lookback_bars).sum(axis=1))
+        return np.where(is_faulty, np.nan, np.sign(level[YEAR_BARS:] - level[:-YEAR_BARS]))[:, None]
+
+
+class Trend(Rule):
+    """Three moving-average crossovers and carry, 60 to 40: the rule that a learner has to beat."""
+
+    name = "trend"
+    lookback_bars = LOOKBACK_BARS
+    typical_forecast = 0.45  # on futures with carry
+    needs_daily_bars = True
+
+    def __init__(self, preset: str, options: Options) -> None:
+        self.settings = Settings.of(preset, options)
+
+    def _targets(self, prices: Prices) -> Floats:
+        inputs = horizon_inputs(prices).clip(-_MAX_TREND_INPUT, _MAX_TREND_INPUT)
+        forecast: Floats = inputs @ [_TREND_SHARES.get(name, 0.0) for name in INPUT_NAMES]
+        return (forecast / _FULL_TREND_FORECAST).clip(-1, 1)[:, None]

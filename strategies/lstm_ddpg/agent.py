@@ -10,19 +10,23 @@ from strategies.errors import StrategyError
 from strategies.lstm_ddpg.networks import Encoder, Head
 from strategies.lstm_ddpg.replay import Batch
 from strategies.lstm_ddpg.settings import LstmDdpgSettings
+from strategies.policy import Integers
 
 
 class Agent:
     def __init__(
         self, windows: NDArray[np.float32], settings: LstmDdpgSettings, random: np.random.Generator
     ) -> None:
+        """`windows` is by window, bar and feature, or else by bar and feature for a long series."""
         self._settings = settings
         device, units, dtype = settings.device, settings.lstm_units, _precision(settings)
         try:
             self.windows = torch.from_numpy(windows).to(device, dtype)
         except (AssertionError, RuntimeError) as error:
             raise StrategyError(f"Cannot train on {device}: {error}. Use device cpu.") from error
-        self.encoder = Encoder(windows.shape[2], units, device, dtype)
+        if windows.ndim == 2:  # Overlapping windows then share their memory.
+            self.windows = self.windows.unfold(0, settings.window_bars, 1).transpose(1, 2)
+        self.encoder = Encoder(windows.shape[-1], units, device, dtype)
         # Steps too small for bfloat16 add up in this float32 copy.
         self.encoder_weights = self.encoder.initial_weights(random)
         self.encoder.weights.copy_(self.encoder_weights)
@@ -36,13 +40,14 @@ class Agent:
 
     def update(self, batch: Batch) -> NDArray[np.float32]:
         """Step every network once, and return each transition's temporal-difference error."""
-        rows = self._tensor(batch.windows)
         previous, action, reward = self._tensor(batch.outcomes).chunk(3, dim=1)
-        encoded = self.encoder(self.windows.index_select(0, rows))
+        encoded = self.encoder(self.windows_at(batch.windows))
         with torch.inference_mode():
             state = self._state(encoded.detach(), previous)
-            following = self._state(self.encoder(self.windows.index_select(0, rows + 1)), action)
-            wanted = reward.add(self._target_value(following), alpha=self._settings.discount)
+            wanted = reward
+            if discount := self._settings.discount:
+                following = self._state(self.encoder(self.windows_at(batch.windows + 1)), action)
+                wanted = reward.add(self._target_value(following), alpha=discount)
             trace = self.critic.trace(torch.cat((state, action), dim=1))
             errors = trace[-1] - wanted
             self._improve_critic(encoded, trace, errors, self._tensor(batch.importance))
@@ -50,6 +55,9 @@ class Agent:
             self._target_actor.weights.lerp_(self.actor.weights, self._settings.target_rate)
             self._target_critic.weights.lerp_(self.critic.weights, self._settings.target_rate)
         return errors.cpu().numpy()[:, 0]
+
+    def windows_at(self, rows: Integers) -> Tensor:
+        return self.windows.index_select(0, self._tensor(rows))
 
     def _target_value(self, state: Tensor) -> Tensor:
         return self._target_critic(torch.cat((state, self._target_actor(state).tanh_()), dim=1))

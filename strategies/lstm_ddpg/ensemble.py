@@ -8,6 +8,7 @@ import numpy as np
 from strategies.bundle import Weights
 from strategies.errors import StrategyError
 from strategies.features import in_batches
+from strategies.lstm_ddpg.environment import spread_over
 from strategies.lstm_ddpg.management import Management
 from strategies.lstm_ddpg.observations import Observer
 from strategies.lstm_ddpg.policy import LstmDdpgPolicy
@@ -82,7 +83,7 @@ class Ensemble:
             payoffs = Payoffs(payoffs.returns - payoffs.returns.mean(), payoffs.cost_rate)
         return Lesson(
             windows=in_batches(observer.observe, prices, observer.lookback_bars),
-            payoffs=replace(payoffs, returns=_spread_over(payoffs.returns, settings.horizon_bars)),
+            payoffs=replace(payoffs, returns=spread_over(payoffs.returns, settings.horizon_bars)),
         )
 
     def _validation_sharpe(self, checkpoint: Weights) -> float:
@@ -102,9 +103,3 @@ class Ensemble:
         payoffs = payoffs_of(data[start:], self.observer.settings.fill)
         costs = np.abs(np.diff(payoffs.held(held[:-1]))) * payoffs.cost_rate
         return payoffs.net(held[1:-1], held[0]), costs
-
-
-def _spread_over(returns: Floats, horizon_bars: float) -> Floats:
-    """Each return averaged with those after it, by weights that fade at the given mean length."""
-    weights = (1 - 1 / horizon_bars) ** np.arange(int(10 * horizon_bars)) / horizon_bars
-    return np.convolve(returns, weights[::-1])[len(weights) - 1 :]

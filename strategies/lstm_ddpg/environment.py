@@ -46,3 +46,9 @@ class Environment:
         if self._settings.reward == "utility":
             return net - _RISK_AVERSION / 2 * held**2
         return net
+
+
+def spread_over(returns: Floats, horizon_bars: float) -> Floats:
+    """Each return averaged with those after it, by weights that fade at the given mean length."""
+    weights = (1 - 1 / horizon_bars) ** np.arange(int(10 * horizon_bars)) / horizon_bars
+    return np.convolve(returns, weights[::-1])[len(weights) - 1 :]

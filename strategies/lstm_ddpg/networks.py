@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_HIDDEN_UNITS = (64, 32)
+from strategies.lstm_ddpg.settings import GATES, HIDDEN_UNITS
+
 _OUTPUT_BOUND = 3e-3  # Outputs start near zero, as in the first DDPG paper.
-_GATES = 4
 
 
 class Encoder:
@@ -20,7 +20,7 @@ class Encoder:
     def __init__(
         self, features: int, units: int, device: str = "cpu", dtype: torch.dtype = torch.float32
     ) -> None:
-        self._units, rows = units, _GATES * units
+        self._units, rows = units, GATES * units
         shapes = [(rows, features), (rows, units), (rows,), (rows,)]
         self.weights = torch.zeros(sum(map(math.prod, shapes)), device=device, dtype=dtype)
         self._parameters = [part.detach().requires_grad_() for part in _views(self.weights, shapes)]
@@ -64,7 +64,7 @@ class Head:
     """
 
     def __init__(self, inputs: int, device: str = "cpu") -> None:
-        shapes = [(rows + 1, columns) for rows, columns in pairwise((inputs, *_HIDDEN_UNITS, 1))]
+        shapes = [(rows + 1, columns) for rows, columns in pairwise((inputs, *HIDDEN_UNITS, 1))]
         self.weights = torch.zeros(sum(map(math.prod, shapes)), device=device)
         self.gradient = torch.zeros_like(self.weights)
         self._layers = _layers(self.weights, shapes)

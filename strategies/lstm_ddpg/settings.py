@@ -7,12 +7,21 @@ from pydantic import Field
 from strategies.settings import Options, Settings
 from strategies.training import Fill
 
+HIDDEN_UNITS = (64, 32)  # of the actor and of the critic
+GATES = 4  # of an LSTM
+
 
 class LstmDdpgSettings(Settings):
+    single_market_only = (
+        *("high_low_volume", "previous_action", "positions", "reward", "managed"),
+        *("full_action_volatility", "epochs", "bars_per_update"),
+        *("replay_size", "importance_exponent"),
+    )
+
     window_bars: int = Field(20, ge=2, le=250)
     """How many bars the LSTM reads."""
-    inputs: Literal["returns", "closes"] = "returns"
-    """Returns over recent volatility, or closes against the window's last."""
+    inputs: Literal["returns", "closes", "horizons"] = "returns"
+    """Returns over recent volatility, closes against the window's last, or trends and carry."""
     high_low_volume: bool = False
     """Also feed each bar's high, low and volume to the LSTM."""
     previous_action: bool = False
@@ -59,6 +68,22 @@ class LstmDdpgSettings(Settings):
     """The LSTM's arithmetic in updates. Auto is bfloat16 on a processor that has it."""
     device: str = Field("cpu", pattern=r"^(cpu|mps|(cuda|xpu)(:\d+)?)$")
     """Where torch trains. Only the CPU has been tested, and trading always uses it."""
+
+    @classmethod
+    def pooled(cls) -> Options:
+        return {
+            "horizon_bars": 10,
+            "managed": False,
+            "members": 2,
+            "lstm_units": 8,
+            "max_updates": 600,
+            "batch_size": 512,
+            "discount": 0.0,
+            "actor_learning_rate": 1e-3,
+            "critic_learning_rate": 2e-3,
+            "exploration_noise": 0.5,
+            "precision": "float32",
+        }
 
     @classmethod
     def paper(cls) -> Options:

@@ -1,14 +1,17 @@
 """LSTM-DDPG as a strategy: trains its members, and chooses their checkpoints on held-out bars."""
 
-from strategies.bundle import Model
-from strategies.cards import describe, misfit, open_model
+from collections.abc import Sequence
+
+from strategies.bundle import Model, Weights
+from strategies.cards import describe, describe_pooled, misfit, open_model
 from strategies.features import return_deviation
 from strategies.lstm_ddpg.management import Management
 from strategies.lstm_ddpg.observations import Observer
 from strategies.lstm_ddpg.settings import LstmDdpgSettings
 from strategies.policy import Policy, Progress, TrainingSet
+from strategies.pooling import Pool, bars_per_year, training_parts
 from strategies.rollout import targets
-from strategies.settings import Options
+from strategies.settings import HORIZONS, Options
 from strategies.training import check_training_set
 
 _TRAINING_SHARE = 0.8
@@ -30,6 +33,8 @@ class LstmDdpg:
         from strategies.lstm_ddpg.ensemble import Ensemble
         from strategies.lstm_ddpg.policy import LstmDdpgPolicy
 
+        if self.settings.inputs == HORIZONS:
+            return self.train_pooled([data], seed, progress)
         bars, managed = data.validation_start, self.settings.managed
         if bars is None:
             bars = int(len(data.prices) * _TRAINING_SHARE)
@@ -54,14 +59,33 @@ class LstmDdpg:
         )
         return Model(card, weights)
 
-    def policy(self, model: Model | None) -> Policy:
-        from strategies.lstm_ddpg.policy import LstmDdpgPolicy
+    def train_pooled(
+        self, markets: Sequence[TrainingSet], seed: int, progress: Progress | None = None
+    ) -> Model:
+        from strategies.lstm_ddpg.pooled import PooledLesson
 
+        settings = self.settings.for_many_markets(self.preset)
+        markets, parts = training_parts(markets, seed)
+        lesson = PooledLesson.of(Pool.of(parts, settings.fill), settings, seed)
+        weights = lesson.train(progress or (lambda *_: None))
+        policy = _policy(settings, {"bars_per_year": bars_per_year(parts[0].interval_ms)}, weights)
+        card = describe_pooled(self.name, settings, markets, policy, seed=seed, fill=settings.fill)
+        return Model(card, weights)
+
+    def policy(self, model: Model | None) -> Policy:
         model, settings = open_model(model, self.name, LstmDdpgSettings)
-        scaling = dict(model.card.scaling)
         try:
-            observer = Observer(settings, scaling.pop("log_return"))
-            management = Management(**scaling) if settings.managed else None
-            return LstmDdpgPolicy(observer, management, model.weights)
+            return _policy(settings, dict(model.card.scaling), model.weights)
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise misfit(model) from error
+
+
+def _policy(settings: LstmDdpgSettings, scaling: dict[str, float], weights: Weights) -> Policy:
+    if settings.inputs == HORIZONS:
+        from strategies.lstm_ddpg.pooled_policy import PooledPolicy
+
+        return PooledPolicy(settings, scaling["bars_per_year"], weights)
+    from strategies.lstm_ddpg.policy import LstmDdpgPolicy
+
+    observer = Observer(settings, scaling.pop("log_return"))
+    return LstmDdpgPolicy(observer, Management(**scaling) if settings.managed else None, weights)

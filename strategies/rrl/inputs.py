@@ -5,8 +5,10 @@ import math
 import numpy as np
 
 from strategies.features import log_returns, windows
+from strategies.horizons import INPUT_NAMES
 from strategies.policy import Floats
 from strategies.rrl.settings import RrlSettings
+from strategies.settings import HORIZONS
 
 # One overnight gap would otherwise outweigh a day of bars.
 _OUTLIER_DEVIATIONS = 3.0
@@ -15,6 +17,8 @@ _MIN_SPANS = 5
 
 
 def input_names(settings: RrlSettings) -> list[str]:
+    if settings.inputs == HORIZONS:
+        return INPUT_NAMES
     if settings.inputs == "lags":
         return [f"log_return_{lag}_bars_ago" for lag in reversed(range(settings.lags))]
     return [f"sum_of_{span}_log_returns" for span in _spans(settings.lags)]

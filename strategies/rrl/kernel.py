@@ -25,13 +25,20 @@ def ratio_and_gradient(
     """The ratio of net returns from a flat start, and its derivative by each weight."""
     held = positions(weights, inputs)
     value, slopes = ratio_and_slopes(payoffs.net(held), ratio)
+    return value, gradient_of(weights, inputs, payoffs, held, slopes)
+
+
+def gradient_of(
+    weights: Floats, inputs: Floats, payoffs: Payoffs, held: Floats, slopes: Floats
+) -> Floats:
+    """Turn a derivative by each net return of `held` into one by each weight, using up `slopes`."""
     gradient = np.empty(len(weights))
     floor = 0.0 if payoffs.long_only else -1.0
     gradient[-2:] = _recur_backwards(
         slopes, held, payoffs.returns_to(held), payoffs.cost_rate, weights[-1], floor
     )
     gradient[:-2] = slopes @ inputs
-    return value, gradient
+    return gradient
 
 
 @compiled

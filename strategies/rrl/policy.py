@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from strategies.features import in_batches
+from strategies.horizons import LOOKBACK_BARS, horizon_inputs
 from strategies.policy import Floats, Prices
 from strategies.rrl.inputs import inputs_of
 from strategies.rrl.settings import RrlSettings
+from strategies.settings import HORIZONS
 
 _COMPILED_FROM_ROWS = 100_000  # A shorter run is over before numba has been imported.
 
@@ -18,13 +20,12 @@ _COMPILED_FROM_ROWS = 100_000  # A shorter run is over before numba has been imp
 class RrlPolicy:
     """The target is `size` times F_t."""
 
-    def __init__(
-        self, settings: RrlSettings, deviation: float, weights: Floats, size: float
-    ) -> None:
-        self._settings, self._deviation, self._size = settings, deviation, size
+    def __init__(self, settings: RrlSettings, scale: float, weights: Floats, size: float) -> None:
+        """`scale` is the volatility of one bar in training or, for horizons, the bars in a year."""
+        self._settings, self._scale, self._size = settings, scale, size
         self._input_weights, self._bias = weights[:-2], weights[-2]
         self._feedback = float(weights[-1]) / size if size else 0.0
-        self.lookback_bars = settings.lags + 1
+        self.lookback_bars = LOOKBACK_BARS if settings.inputs == HORIZONS else settings.lags + 1
 
     def signals(self, prices: Prices) -> Floats:
         return in_batches(self._drives, prices, self.lookback_bars)
@@ -42,7 +43,10 @@ class RrlPolicy:
         return np.asarray(values, dtype=np.float64)
 
     def _drives(self, prices: Prices) -> Floats:
-        inputs = inputs_of(prices.close, self._settings, self._deviation)
+        if self._settings.inputs == HORIZONS:
+            inputs = horizon_inputs(prices, self._scale)
+        else:
+            inputs = inputs_of(prices.close, self._settings, self._scale)
         drives: Floats = inputs @ self._input_weights + self._bias
         return drives[:, None]
 

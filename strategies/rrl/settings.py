@@ -10,10 +10,12 @@ from strategies.training import Fill
 
 
 class RrlSettings(Settings):
+    single_market_only = ("lags", "learning_rate", "stand_aside", "window_days", "every_days")
+
     lags: int = Field(64, ge=1, le=500)
     """How many past returns a decision reads: M in the source."""
-    inputs: Literal["sums", "lags"] = "sums"
-    """Sums of the last 1, 4, 16... returns, outliers clipped; or every return, and a bias."""
+    inputs: Literal["sums", "lags", "horizons"] = "sums"
+    """Sums of the last 1, 4, 16... returns; every return, and a bias; or trends and carry."""
     objective: Ratio = "sharpe"
     """The ratio of net returns that training maximises."""
     iterations: int = Field(60, ge=1, le=100_000)
@@ -32,6 +34,10 @@ class RrlSettings(Settings):
     """Trading days in one training window."""
     every_days: int = Field(10, ge=1, le=10_000)
     """Trading days between retrains."""
+
+    @classmethod
+    def pooled(cls) -> Options:
+        return {"stand_aside": False}
 
     @classmethod
     def paper(cls) -> Options:

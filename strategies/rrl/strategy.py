@@ -1,18 +1,20 @@
-"""Recurrent reinforcement learning as a strategy: one small model per rolling window."""
+"""Recurrent reinforcement learning as a strategy: a model for each window, or for many markets."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from strategies.bundle import Model
-from strategies.cards import describe, misfit, open_model
+from strategies.cards import describe, describe_pooled, misfit, open_model
 from strategies.features import return_deviation
 from strategies.policy import Prices, Progress, Schedule, TrainingSet
+from strategies.pooling import Pool, bars_per_year, training_parts
 from strategies.rollout import targets
 from strategies.rrl.inputs import input_names, inputs_of, learnable, without_outliers
 from strategies.rrl.policy import RrlPolicy
 from strategies.rrl.settings import RrlSettings
-from strategies.settings import Options
+from strategies.settings import HORIZONS, Options
 from strategies.training import check_training_set, payoffs_of
 
 _MIN_BARS = 10
@@ -25,13 +27,16 @@ class Rrl:
     def __init__(self, preset: str, options: Options) -> None:
         self.preset = preset
         self.settings = RrlSettings.of(preset, options)
-        self.schedule = Schedule(self.settings.window_days, self.settings.every_days)
+        rolling = Schedule(self.settings.window_days, self.settings.every_days)
+        self.schedule = None if self.settings.inputs == HORIZONS else rolling
 
     def train(self, data: TrainingSet, seed: int, progress: Progress | None = None) -> Model:
         from strategies.rrl import trainer  # Only training pays for numba.
 
         settings = self.settings
-        bars = len(data.prices) if data.validation_start is None else data.validation_start
+        if settings.inputs == HORIZONS:
+            return self.train_pooled([data], seed, progress)
+        bars = data.training_bars
         check_training_set(data, seed, bars, _MIN_BARS)
         deviation = return_deviation(data.prices.close[:bars])
         # Earlier returns count as zero, so a window may be shorter than the lags.
@@ -64,11 +69,26 @@ class Rrl:
         card = card.model_copy(update={"validation": card.validation | figures})
         return Model(card, {"weights": weights, "size": np.array([size])})
 
+    def train_pooled(
+        self, markets: Sequence[TrainingSet], seed: int, progress: Progress | None = None
+    ) -> Model:
+        from strategies.rrl.pooled import fit_pooled
+
+        settings = self.settings.for_many_markets(self.preset)
+        markets, parts = training_parts(markets, seed)
+        weights = fit_pooled(Pool.of(parts, settings.fill), settings)
+        if progress:
+            progress(1, 1)
+        policy = RrlPolicy(settings, bars_per_year(markets[0].interval_ms), weights, size=1.0)
+        card = describe_pooled(self.name, settings, markets, policy, seed=seed, fill=settings.fill)
+        return Model(card, {"weights": weights, "size": np.ones(1)})
+
     def policy(self, model: Model | None) -> RrlPolicy:
         model, settings = open_model(model, self.name, RrlSettings)
         shapes = {"weights": (len(input_names(settings)) + 2,), "size": (1,)}
-        deviation = model.card.scaling.get("log_return", 0.0)
-        if {name: part.shape for name, part in model.weights.items()} != shapes or deviation <= 0:
+        scale_name = "bars_per_year" if settings.inputs == HORIZONS else "log_return"
+        scale = model.card.scaling.get(scale_name, 0.0)
+        if {name: part.shape for name, part in model.weights.items()} != shapes or scale <= 0:
             raise misfit(model)
         weights = model.weights
-        return RrlPolicy(settings, deviation, weights["weights"], float(weights["size"][0]))
+        return RrlPolicy(settings, scale, weights["weights"], float(weights["size"][0]))

@@ -1,7 +1,6 @@
 """Gradient ascent on a ratio of net returns, and the test of whether it found anything."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +18,7 @@ _FULL_EXPOSURE = 0.5  # as a root mean square, which leaves room to lean into a 
 def fit(inputs: Floats, payoffs: Payoffs, settings: RrlSettings, seed: int) -> Floats:
     """Weights for `kernel.positions`. `payoffs[t]` is earned by the decision on `inputs[t]`."""
     inputs = np.asfortranarray(inputs)
-    payoffs = replace(payoffs, cost_rate=payoffs.cost_rate * settings.cost_multiple)
+    payoffs = payoffs.costing(settings.cost_multiple)
     decay = settings.weight_decay / math.sqrt(len(payoffs))
     # A bias only bets that the window's drift goes on, and that bet drowns out the inputs.
     has_bias = settings.inputs == "lags"

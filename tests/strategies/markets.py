@@ -1,7 +1,10 @@
 """Made-up markets with a known edge, or with none."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from adapters.bars import Bar, Bars
 from strategies.objectives import net_returns, sharpe
 from strategies.policy import Prices, TrainingSet
 from strategies.rollout import targets
@@ -31,6 +34,11 @@ def training_set(prices, cost_rate=1e-4, validation_start=None, bars_per_day=1):
     return TrainingSet(
         prices, bar * interval_ms, bar // bars_per_day, costs, interval_ms, validation_start
     )
+
+
+def bars_of(close, funding_rate=0.0):
+    rows = [Bar(day * DAY_MS, *[price] * 4, 1) for day, price in enumerate(close)]
+    return replace(Bars.from_rows(DAY_MS, rows), funding_rate=np.zeros(len(rows)) + funding_rate)
 
 
 def t_statistic(policy, prices, cost_rate=1e-4):

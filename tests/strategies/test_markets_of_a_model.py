@@ -6,24 +6,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adapters.bars import Bar, Bars
 from adapters.market import Instrument
 from service.config.specs import BookPlan
 from service.errors import UserError
-from service.models.windows import train_model, training_set
+from service.models.windows import MarketWindow, train_model, training_set
 from strategies.bundle import load_model
 from strategies.catalog import load_strategy
 from strategies.training import payoffs_of
 from tests.in_process import tillerd
 from tests.service.research.sweeps.conftest import write_prices
-from tests.strategies.markets import DAY_MS, prices_of, walk
+from tests.strategies.markets import DAY_MS, bars_of, prices_of, walk
 
 PERPETUAL = Instrument("BTC/USDT:USDT", "USDT")
-
-
-def bars_of(close, funding_rate=0.0):
-    rows = [Bar(day * DAY_MS, *[price] * 4, 1) for day, price in enumerate(close)]
-    return replace(Bars.from_rows(DAY_MS, rows), funding_rate=np.zeros(len(rows)) + funding_rate)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +41,7 @@ def test_a_perpetuals_carry_is_minus_its_yearly_funding():
 
 def test_a_model_of_another_named_market_needs_any_market():
     strategy = load_strategy("rrl")
-    model = train_model(strategy, bars_of(walk(100, 0).close), PERPETUAL, seed=0)
+    model = train_model(strategy, [MarketWindow(bars_of(walk(100, 0).close), PERPETUAL)], seed=0)
     own = BookPlan(PERPETUAL, DAY_MS, strategy)
     other = replace(own, instrument=Instrument("ETH/USDT:USDT", "USDT"))
     assert own.policy_of(model)

@@ -1,0 +1,56 @@
+"""Inputs that mean the same in every market: trends over many horizons, and carry.
+
+Returns are counted in the volatility of their own day. Each trend is a weighted sum of a year of
+them, scaled so that a random walk gives it a variance of 1.
+"""
+
+import math
+
+import numpy as np
+
+from strategies.features import MIN_DEVIATION, log_returns, windows
+from strategies.policy import Floats, Prices
+
+YEAR_BARS = 252
+_VOLATILITY_BARS = 126
+LOOKBACK_BARS = YEAR_BARS + _VOLATILITY_BARS
+
+_RECENT_HALF_LIFE_BARS = 14
+_RECENT_SHARE = 0.7  # of the variance. The rest is the plain mean, to which volatility reverts.
+_CARRY_BARS = 63
+_CARRY_SCALE = 2.5  # Carry is usually about 0.4 of a year's volatility.
+_MAX_INPUT = 3.0
+
+
+def _crossover(fast_bars: int) -> Floats:
+    """What each return adds to a fast moving average of prices less one four times as slow."""
+    ages = np.arange(1, YEAR_BARS + 1)
+    fast, slow = ((1 - 2 / (span + 1)) ** ages for span in (fast_bars, 4 * fast_bars))
+    weights: Floats = slow - fast
+    return weights
+
+
+_TRENDS = {f"return_{bars}": np.ones(bars) for bars in (1, 5, 21, 63, 126, YEAR_BARS)} | {
+    f"crossover_{bars}_{4 * bars}": _crossover(bars) for bars in (8, 16, 32, 64)
+}
+_TREND_WEIGHTS = [each / np.linalg.norm(each) for each in _TRENDS.values()]  # newest return first
+INPUT_NAMES = [*_TRENDS, "carry"]
+
+
+def volatility(close: Floats) -> Floats:
+    """Of one-bar log returns, at each bar that has `_VOLATILITY_BARS` returns up to it."""
+    recent = 0.5 ** (np.arange(_VOLATILITY_BARS) / _RECENT_HALF_LIFE_BARS)
+    weights = _RECENT_SHARE * recent / recent.sum() + (1 - _RECENT_SHARE) / _VOLATILITY_BARS
+    estimate: Floats = np.sqrt(np.convolve(log_returns(close) ** 2, weights, "valid"))
+    return estimate.clip(MIN_DEVIATION)
+
+
+def horizon_inputs(prices: Prices, bars_per_year: float = YEAR_BARS) -> Floats:
+    """A row of `INPUT_NAMES` for each full window of `LOOKBACK_BARS`."""
+    scale = volatility(prices.close)
+    returns = log_returns(prices.close)[-len(scale) :] / scale
+    rows = len(prices) - LOOKBACK_BARS + 1
+    trends = [np.convolve(returns, weights, "valid")[-rows:] for weights in _TREND_WEIGHTS]
+    carry = windows(prices.carry, _CARRY_BARS)[-rows:].mean(axis=1)
+    carry *= _CARRY_SCALE / (scale[-rows:] * math.sqrt(bars_per_year))
+    return np.column_stack((*trends, carry)).clip(-_MAX_INPUT, _MAX_INPUT)
