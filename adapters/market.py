@@ -132,7 +132,6 @@ class Instrument:
     is_trading: bool = True  # False while the venue has paused it, or is delisting it
     # The venue itself keeps a closing order from opening a position: reduce-only, or spot.
     cannot_overshoot: bool = False
-    asset_class: str = ""  # such as "bond"; markets of one class share its part of the risk
     funding_is_assumed: bool = False  # its bars carry a base rate, which longs pay and no one earns
     asset_class: str = ""  # such as "equity", "bond" or "metals"
 
