@@ -1,7 +1,7 @@
 """Closed bars, one at a time and as columns. Floats, because they feed models."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -21,6 +21,8 @@ class Bar(NamedTuple):
     roll_ratio: float = 1.0
     # The funding rates that were settled after this bar's open, up to and at its close.
     funding_rate: float = 0.0
+    # The yearly roll yield of a long, or 0 where it is not known.
+    carry: float = 0.0
 
 
 _make_bar = partial(tuple.__new__, Bar)  # `Bar._make`, without a Python call for each row
@@ -39,11 +41,17 @@ class Bars:
     volume: NDArray[np.float64]
     roll_ratio: NDArray[np.float64]
     funding_rate: NDArray[np.float64]
+    carry: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
+
+    def __post_init__(self) -> None:
+        if len(self.carry) != len(self.time_ms):  # few sources know it
+            object.__setattr__(self, "carry", np.zeros(len(self.time_ms)))
 
     @classmethod
     def from_rows(cls, interval_ms: int, rows: Sequence[Sequence[float]]) -> Self:
-        """Build the columns from rows that are laid out like `Bar`."""
-        time_ms, *rest = np.array(rows, dtype=np.float64).reshape(-1, len(Bar._fields)).T.copy()
+        """Build the columns from rows that are laid out like `Bar`, with or without carry."""
+        width = len(rows[0]) if len(rows) else len(Bar._fields)
+        time_ms, *rest = np.array(rows, dtype=np.float64).reshape(-1, width).T.copy()
         return cls(interval_ms, time_ms.astype(np.int64), *rest)
 
     def is_filler(self) -> NDArray[np.bool_]:

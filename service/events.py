@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
+
+State = TypeVar("State")
 
 
 class EventKind(StrEnum):
@@ -15,9 +17,13 @@ class EventKind(StrEnum):
     ORDER_REFUSED = "order-refused"  # the subject is the order's id
     ORDER_UNKNOWN = "order-unknown"
     ORPHAN_CANCELLED = "orphan-cancelled"
+    EXIT_OVERDUE = "exit-overdue"  # a halt has not flattened the market that the subject names
+    OUTSIDE_TRADE = "outside-trade"  # the subject is the contract
+    TRANSFER = "transfer"  # the subject is "listed", "declared" or "unlisted"
+    UNEXPLAINED_LOSS = "unexplained-loss"  # the subject is "booked" or "reversed"
     ROLL = "roll"  # the subject is the new contract
     # Something that a reader of the result must know. Subjects: in-sample, few-lots, calendar,
-    # short-history.
+    # short-history, data, retired.
     NOTICE = "notice"
     FAULT = "fault"  # a book's loop failed and goes on; the subject is the kind of error
     # These have tables of their own, so they reach listeners but not the `events` table.
@@ -35,3 +41,17 @@ class Event(NamedTuple):
 
 
 Listener = Callable[[Event], None]  # called on the event loop, so it must return at once
+
+
+class EventLog(Protocol):
+    """The journal, as the parts below it see it."""
+
+    def clock(self) -> int: ...
+
+    def event(self, kind: EventKind, subject: str = "", detail: str = "") -> None: ...
+
+    def track(self, part: str, first_state: State) -> State:
+        """Return the stored state, or `first_state`. Whatever it then holds is committed."""
+
+    def secure(self) -> None:
+        """Return only once all of that is on disk."""

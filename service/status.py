@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+EXIT_OVERDUE_S = 30
+
 
 class Switch(StrEnum):
     DRAWDOWN = "drawdown"
@@ -17,6 +19,14 @@ class Switch(StrEnum):
     OLD_MODEL = "old-model"
     UNVALUED = "unvalued"
     UNPROTECTED = "unprotected"
+    POSITION_MISMATCH = "position-mismatch"
+    MARKET_PAUSED = "market-paused"
+
+
+# Every other switch clears by itself.
+NEEDS_RESUME = frozenset(
+    (Switch.DRAWDOWN, Switch.OPERATOR, Switch.OPERATOR_HOLD, Switch.UNEXPLAINED_POSITION)
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,8 @@ class BookStatus:
     traded_value: float
     errors: int  # failed venue requests and faults in this book's loop, since start-up
     calendar_days_left: int | None
+    exit_age_s: float | None = None  # for how long a switch has been trying to flatten it
+    exit_obstacle: str | None = None  # what is in the way; None once the venue shows it flat
 
 
 @dataclass(frozen=True)
@@ -89,4 +101,6 @@ class Status:
     risk: RiskStatus
     clock_skew_s: float = 0.0
     reconnects: int = 0
+    venue_equity: float | None = None  # the whole account, as the venue values it
+    expected_venue_equity: float | None = None  # the same by our own records
     books: list[BookStatus] = field(default_factory=list)

@@ -59,7 +59,6 @@ class Tape:
     # These name bars by their times, so that they hold for any part of the bars.
     filler_ms: Times = field(default_factory=_NO_TIMES.copy)
     assumed_funding_ms: Times = field(default_factory=_NO_TIMES.copy)
-    carry_from: tuple[Times, NDArray[np.float64]] | None = None  # times, and the carry from each
 
     @classmethod
     def of(cls, bars: Bars, instrument: Instrument, notes: tuple[str, ...] = ()) -> Self:
@@ -76,14 +75,6 @@ class Tape:
     def funding_is_assumed(self) -> NDArray[np.bool_]:
         """Which bars carry the base rate, also where the other bars' funding is known."""
         return np.isin(self.bars.time_ms, self.assumed_funding_ms)
-
-    @cached_property
-    def carry(self) -> NDArray[np.float64]:
-        """The yearly roll yield of a long at each bar's close, or 0 where it is not known."""
-        if self.carry_from is None:
-            return np.zeros(len(self.bars))
-        time_ms, carry = self.carry_from
-        return carry[np.searchsorted(time_ms, self.bars.time_ms, side="right") - 1]
 
     @cached_property
     def trading_days(self) -> NDArray[np.int64]:
@@ -149,7 +140,7 @@ def make_tape(
         tape = _with_held_contracts(tape, file) if is_joined else _with_calendar_rolls(tape, file)
         if "carry" in file.extras:
             carry = np.nan_to_num(_at_closes(file, "carry", tape.bars), posinf=0, neginf=0)
-            tape = replace(tape, carry_from=(tape.bars.time_ms, carry))
+            tape = replace(tape, bars=replace(tape.bars, carry=carry))
         tape = replace(tape, is_index=not is_joined and _is_index(tape, file, name))
     fillers = tape.bars.time_ms[tape.bars.is_filler()]
     if len(fillers):

@@ -34,7 +34,7 @@ class BarMessage(_Message):
         return self
 
     def bar(self) -> Bar:
-        return Bar._make(getattr(self, name) for name in Bar._fields)
+        return Bar(*(getattr(self, name) for name in Bar._fields if name != "carry"))
 
 
 class QuoteMessage(_Message):

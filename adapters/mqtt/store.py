@@ -23,20 +23,21 @@ class BarStore:
         )
 
     def add(self, series: str, bars: Iterable[Bar]) -> None:
+        """Bars over MQTT have no carry, which is their last field."""
         with self._database:
             self._database.executemany(
                 "INSERT OR IGNORE INTO bars VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                ((series, *bar) for bar in bars),
+                ((series, *bar[:-1]) for bar in bars),
             )
 
     def since(self, series: str, since_ms: int) -> list[Bar]:
         query = "SELECT * FROM bars WHERE series = ? AND time_ms >= ? ORDER BY time_ms"
-        return [Bar._make(row[1:]) for row in self._database.execute(query, (series, since_ms))]
+        return [Bar(*row[1:]) for row in self._database.execute(query, (series, since_ms))]
 
     def last(self, series: str) -> Bar | None:
         query = "SELECT * FROM bars WHERE series = ? ORDER BY time_ms DESC LIMIT 1"
         row = self._database.execute(query, (series,)).fetchone()
-        return Bar._make(row[1:]) if row else None
+        return Bar(*row[1:]) if row else None
 
     def close(self) -> None:
         self._database.close()

@@ -6,8 +6,8 @@ import typer
 
 from adapters.times.wall_clock import utc_moment
 from service.cli import options
-from service.cli.progress import progress_bar
 from service.journal.database import open_readonly
+from service.reports.progress import progress_bar
 
 _SHOWN_DIFFERENCES = 50
 

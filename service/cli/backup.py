@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from service.cli import options
-from service.cli.progress import progress_bar
 from service.config.state_folder import make_private, state_folder, used_state_folder
+from service.reports.progress import progress_bar
 
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, a zip file.")]
 

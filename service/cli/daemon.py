@@ -64,7 +64,7 @@ def check(config: options.Config = options.DEFAULT_CONFIG) -> None:
     async def rehearse() -> list[str]:
         async with open_daemon(settings, rehearsal=True) as daemon:
             Monitor(daemon, settings.state_dir, settings.metrics, settings.mqtt, settings.notify)
-            stakes = _stakes(settings, daemon.loop.run.plan.account)
+            stakes = _stakes(settings, daemon.driver.account.plan.account)
             return [*daemon.findings, f"Ready to run in {settings.mode} mode, with {stakes}."]
 
     typer.echo("\n".join(asyncio.run(rehearse())))

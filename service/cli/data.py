@@ -11,7 +11,7 @@ from adapters.files.options import ReadOptions
 from adapters.support.wording import counted
 from service.cli.option_groups import InstrumentOptions, with_option_groups
 from service.cli.options import AsJson, PriceFile, date_option
-from service.cli.progress import progress_bar
+from service.reports.progress import progress_bar
 
 app = typer.Typer(
     help="Look into a price file, download one, or import a folder.",

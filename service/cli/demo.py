@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.cli.progress import Advance, progress_bar
 from service.cli.replay import play
 from service.cli.report import show_results
 from service.errors import UserError
+from service.reports.progress import Advance, progress_bar
 
 if TYPE_CHECKING:
     from service.config.schema import BookSettings

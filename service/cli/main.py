@@ -1,11 +1,9 @@
-"""The `tillerd` command: its list of commands, and how it ends after a mistake."""
+"""The `tillerd` command: its list of commands."""
 
-import sys
 from typing import Annotated
 
 import typer
 
-from adapters.errors import InputError, VenueError
 from service.cli import (
     audit,
     backup,
@@ -24,10 +22,7 @@ from service.cli import (
     sweep,
     train,
 )
-from service.errors import UserError
-from strategies.errors import StrategyError
-
-MISTAKE_EXIT_CODE = 2
+from service.errors import exit_with_message
 
 app = typer.Typer(
     help="Trade with reinforcement-learning policies: in replay, on paper or with real money.",
@@ -66,6 +61,7 @@ for command in (
     status.status,
     operate.halt,
     operate.resume,
+    operate.transfer,
     report.report,
     audit.audit,
     health.health,
@@ -80,12 +76,6 @@ app.add_typer(data.app, name="data")
 app.add_typer(contracts.app, name="contracts")
 
 
-def main(commands: typer.Typer = app) -> None:
-    try:
-        commands()
-    except (UserError, InputError, StrategyError) as error:
-        typer.echo(f"tillerd: {error}", err=True)
-        sys.exit(MISTAKE_EXIT_CODE)
-    except (VenueError, OSError) as error:  # these may pass, so a supervisor should try again
-        typer.echo(f"tillerd: {error}", err=True)
-        sys.exit(1)
+def main() -> None:
+    with exit_with_message():
+        app()

@@ -67,7 +67,7 @@ def promote(
 
     Example: tillerd models promote model.safetensors --config tillerd.toml
     """
-    from service.control.models import check_promotion
+    from service.cli.model_checks import check_promotion
     from service.models.store import MODEL_ID, ModelStore
     from strategies.bundle import load_model
 
@@ -90,7 +90,7 @@ def rollback(
 
     Example: tillerd models rollback --config tillerd.toml
     """
-    from service.control.models import check_rollback
+    from service.cli.model_checks import check_rollback
 
     folder = used_state_folder(config)
     with closing(open_readonly(folder)) as connection:

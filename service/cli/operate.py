@@ -1,5 +1,7 @@
-"""`tillerd halt` and `resume`. They import little: an operator is in a hurry."""
+"""`tillerd halt`, `resume` and `transfer`. They import little: an operator is in a hurry."""
 
+import json
+import math
 import sqlite3
 import time
 from contextlib import closing
@@ -12,10 +14,12 @@ import typer
 from adapters.times.wall_clock import wall_ms
 from service.cli import options
 from service.cli.option_groups import with_option_groups
+from service.cli.status import read_status
 from service.config.state_folder import used_state_folder
+from service.control import queue
 from service.control.commands import Command
+from service.control.halting import wait_until_flat
 from service.errors import UserError
-from service.journal import commands
 from service.journal.database import is_locked, open_for_commands
 
 _REPLY_PATIENCE_S = 15
@@ -34,17 +38,31 @@ class HaltOptions:
 
     @property
     def note(self) -> str:
-        printable = "".join(c if c.isprintable() else " " for c in self.reason)
-        return " ".join(printable.split())[:_LONGEST_NOTE]
+        return _one_line(self.reason)
 
 
 @with_option_groups
 def halt(how: HaltOptions, config: options.Config = options.DEFAULT_CONFIG) -> None:
     """Flatten and stop trading, until `tillerd resume`.
 
+    It waits until the venue shows the account flat. If that takes over 30 s, it says what is in
+    the way and exits with 1, while the daemon goes on trying.
+
     Example: tillerd halt --config tillerd.toml --reason "exchange outage"
     """
-    send(used_state_folder(config), Command(how.action, wall_ms(), how.book, reason=how.note))
+    folder = used_state_folder(config)
+    is_heard = send(folder, Command(how.action, wall_ms(), how.book, reason=how.note))
+    if is_heard and not how.hold:
+        report_flatness(wait_until_flat(lambda: read_status(folder), how.book))
+    elif not how.hold and (held := _left_open(folder, how.book)):
+        report_flatness([*held, "Start the daemon, or close that at the venue."])
+
+
+def report_flatness(obstacles: list[str]) -> None:
+    if obstacles:
+        typer.echo("\n".join(["NOT FLAT.", *obstacles]), err=True)
+        raise typer.Exit(1)
+    typer.echo("It is flat.")
 
 
 def resume(config: options.Config = options.DEFAULT_CONFIG, book: options.BookName = None) -> None:
@@ -55,16 +73,38 @@ def resume(config: options.Config = options.DEFAULT_CONFIG, book: options.BookNa
     send(used_state_folder(config), Command("resume", wall_ms(), book))
 
 
-def send(folder: Path, command: Command) -> None:
-    """Queue the command, and print the daemon's reply if it is running."""
+def transfer(
+    config: options.Config = options.DEFAULT_CONFIG,
+    withdrawal: Annotated[
+        float | None, typer.Option(metavar="AMOUNT", help="Taken out, in the books' currency.")
+    ] = None,
+    deposit: Annotated[
+        float | None, typer.Option(metavar="AMOUNT", help="Paid in, in the books' currency.")
+    ] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="A note for the journal.")] = "",
+) -> None:
+    """Declare a transfer that the venue does not list, so that it is not taken for a loss.
+
+    Example: tillerd transfer --withdrawal 5000 --reason "to the bank"
+    """
+    amounts = [each for each in (withdrawal, deposit) if each is not None]
+    if len(amounts) != 1 or not 0 < amounts[0] < math.inf:
+        raise UserError("Give either --withdrawal or --deposit, with an amount above 0.")
+    amount = deposit or -amounts[0]
+    command = Command("transfer", wall_ms(), reason=_one_line(reason), amount=amount)
+    send(used_state_folder(config), command)
+
+
+def send(folder: Path, command: Command) -> bool:
+    """Queue the command, and print the daemon's reply. Say whether a daemon is running."""
     with closing(open_for_commands(folder)) as connection:
         require_book(connection, command.book)
         try:
-            command_id = commands.post(connection, command)
+            command_id = queue.post(connection, command)
         except sqlite3.Error as error:
             raise UserError(f"Cannot write the command to {folder}: {error}.") from None
         give_up_at_s = time.monotonic() + _REPLY_PATIENCE_S
-        while (reply := commands.reply_to(connection, command_id)) is None and is_locked(folder):
+        while (reply := queue.reply_to(connection, command_id)) is None and is_locked(folder):
             if time.monotonic() > give_up_at_s:
                 typer.echo("The daemon has not answered. The command stays queued.", err=True)
                 raise typer.Exit(1)
@@ -78,9 +118,36 @@ def send(folder: Path, command: Command) -> None:
         typer.echo(reply.message)
     else:
         raise UserError(reply.message)
+    return reply is not None
 
 
 def require_book(connection: sqlite3.Connection, book: str | None) -> None:
     names = [name for (name,) in connection.execute("SELECT name FROM books")]
     if book not in (None, *names):
         raise UserError(f"There is no book {book!r}. The books are: {', '.join(names)}.")
+
+
+def _one_line(note: str) -> str:
+    printable = "".join(c if c.isprintable() else " " for c in note)
+    return " ".join(printable.split())[:_LONGEST_NOTE]
+
+
+def _left_open(folder: Path, book: str | None) -> list[str]:
+    """Return the positions that a stopped daemon's journal holds. A backtest's do not count."""
+    with closing(open_for_commands(folder)) as connection:
+        if connection.execute(
+            "SELECT 1 FROM run WHERE value = '\"replay\"' AND key = 'mode'"
+        ).fetchone():
+            return []
+        ledgers = connection.execute(
+            "SELECT books.name, value FROM markets JOIN books ON books.id = book "
+            "JOIN state ON key = 'market/' || markets.id || '/ledger' "
+            "WHERE books.name = coalesce(?, books.name)",
+            (book,),
+        ).fetchall()
+    held = ((name, json.loads(ledger)) for name, ledger in ledgers)
+    return [
+        f"{name}: It held {x['position']} {x['symbol']}."
+        for name, x in held
+        if float(x["position"])
+    ]

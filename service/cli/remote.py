@@ -1,14 +1,15 @@
 """`tillerd remote`: halt, resume and status from another machine, as signed MQTT commands."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from service.cli import options
-from service.cli.operate import HaltOptions
+from service.cli.operate import HaltOptions, report_flatness
 from service.cli.option_groups import with_option_groups
 from service.cli.status import show_status
+from service.control.halting import wait_until_flat
 from service.errors import UserError
 
 if TYPE_CHECKING:
@@ -25,11 +26,13 @@ app = typer.Typer(
 @app.command()
 @with_option_groups
 def halt(how: HaltOptions, config: options.Config = options.DEFAULT_CONFIG) -> None:
-    """Flatten and stop trading, until a resume.
+    """Flatten and stop trading, until a resume. It exits with 1 unless it is flat in 30 s.
 
     Example: tillerd remote halt --config tillerd.toml --reason "exchange outage"
     """
     typer.echo(_ask(config, how.action, how.book, how.note).message)
+    if not how.hold:
+        report_flatness(wait_until_flat(lambda: _status(config), how.book, poll_s=1))
 
 
 @app.command()
@@ -49,8 +52,11 @@ def status(
 
     Example: tillerd remote status --config tillerd.toml
     """
-    snapshot = {**(_ask(config, "status").status or {}), "running": True, "queued": []}
-    show_status(snapshot, config, as_json=as_json)
+    show_status(_status(config), config, as_json=as_json)
+
+
+def _status(config: Path) -> dict[str, Any]:
+    return {**(_ask(config, "status").status or {}), "running": True, "queued": []}
 
 
 def _ask(config: Path, action: "Action", book: str | None = None, reason: str = "") -> "Answer":

@@ -11,8 +11,8 @@ import typer
 from adapters.files.options import ReadOptions
 from service.cli import options
 from service.cli.option_groups import BookOptions, TradingOptions, with_option_groups
-from service.cli.progress import progress_bar
 from service.cli.report import show_results
+from service.reports.progress import progress_bar
 
 if TYPE_CHECKING:
     from service.config.schema import Settings

@@ -5,7 +5,7 @@ from pathlib import Path
 import typer
 
 from service.cli import options
-from service.cli.progress import progress_bar
+from service.reports.progress import progress_bar
 
 
 def report(folder: options.RunFolder, as_json: options.AsJson = False) -> None:

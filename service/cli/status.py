@@ -9,10 +9,10 @@ import typer
 
 from adapters.times.wall_clock import utc_moment
 from service.cli import options
-from service.config.state_folder import STATUS_NAME, state_folder
+from service.config.state_folder import JOURNAL_NAME, STATUS_NAME, state_folder
+from service.control import queue
 from service.errors import UserError
-from service.journal import commands
-from service.journal.database import JOURNAL_NAME, is_locked, open_readonly
+from service.journal.database import is_locked, open_readonly
 
 _MAX_STATUS_BYTES = 2**24  # 1,000 books take about 1 MB
 
@@ -29,7 +29,7 @@ def status(
     snapshot["queued"] = []
     if snapshot["books"]:
         with closing(open_readonly(folder)) as connection:
-            snapshot["queued"] = [command.action for _, command in commands.unanswered(connection)]
+            snapshot["queued"] = [command.action for _, command in queue.unanswered(connection)]
     show_status(snapshot, folder, as_json=as_json)
 
 
@@ -72,6 +72,10 @@ def _lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
     ]
     if snapshot["books"][1:]:
         lines += ["", "account", *_risk_lines(snapshot["risk"], snapshot["books"][0]["currency"])]
+    if (shown := snapshot.get("venue_equity")) is not None:
+        expected = snapshot["expected_venue_equity"]
+        ours = "" if expected is None else f", and our records at {expected:,.2f}"
+        lines.append(f"The venue values the whole account at {shown:,.2f}{ours}.")
     for book in snapshot["books"]:
         lines += ["", *_book_lines(book), *_risk_lines(book["risk"], book["currency"])]
     if snapshot["queued"]:
@@ -89,6 +93,7 @@ def _book_lines(book: dict[str, Any]) -> list[str]:
         f"  target    {target}",
         f"  position  {book['position']:.10g}, which is {book['exposure']:+.2f} of equity",
         *([f"  stop      {book['stop_price']:.10g}"] if book["stop_price"] else []),
+        *([f"  NOT FLAT  {book['exit_obstacle']}"] if book.get("exit_obstacle") else []),
     ]
 
 

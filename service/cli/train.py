@@ -12,8 +12,8 @@ from adapters.files.options import ReadOptions
 from adapters.times.wall_clock import utc_moment
 from service.cli import options
 from service.cli.option_groups import BookOptions, with_option_groups
-from service.cli.progress import progress_bar
 from service.errors import UserError
+from service.reports.progress import progress_bar
 
 if TYPE_CHECKING:
     from adapters.market import Instrument

@@ -6,7 +6,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from service.cli.progress import progress_bar
+from service.reports.progress import progress_bar
 
 if TYPE_CHECKING:
     from service.research.experiments.workbench import Workbench

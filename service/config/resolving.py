@@ -10,16 +10,13 @@ from adapters.market import CostSchedule, Instrument
 from adapters.support.wording import storable
 from adapters.times.intervals import parse_interval
 from service.config.schema import BookSettings, Settings
-from service.config.specs import BookPlan
-from service.engine.backtest.driver import ReplayBook
-from service.engine.run import RunPlan
+from service.config.specs import BookPlan, ReplayBook, RunPlan
 from service.errors import UserError
-from service.models.store import ModelStore
 from strategies.bundle import Card, load_model
 from strategies.catalog import load_strategy
 
 
-def run_plan(settings: Settings, store: ModelStore, account: str = "paper") -> RunPlan:
+def run_plan(settings: Settings, account: str = "paper") -> RunPlan:
     replaying = settings.mode == "replay"
     return RunPlan(
         name=settings.name,
@@ -29,7 +26,6 @@ def run_plan(settings: Settings, store: ModelStore, account: str = "paper") -> R
         fill=settings.replay.fill if replaying else "live",
         risk=settings.risk,
         execution=settings.execution,
-        store=store,
     )
 
 
@@ -38,7 +34,7 @@ def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> B
     if book.retrain.model_fields_set and not strategy.learns:
         raise UserError(f"{strategy.name} is a fixed rule, with nothing to retrain.")
     plan = BookPlan(
-        instrument=instrument,
+        instruments=(instrument,),
         interval_ms=interval_ms,
         strategy=strategy,
         name=book.name,
@@ -119,9 +115,12 @@ def replay_books(settings: Settings) -> list[ReplayBook]:
         tape = tape.until(dates.last_day)
         plan = book_plan(book, tape.instrument, tape.bars.interval_ms)
         plan = replace(
-            plan, bars=tape.bars, has_opens=bool((tape.bars.open != tape.bars.close).any())
+            plan,
+            bars=tape.bars,
+            is_index=tape.is_index,
+            has_opens=bool((tape.bars.open != tape.bars.close).any()),
         )
-        books.append(ReplayBook(plan, tape, tape.first_on(dates.first_day)))
+        books.append(ReplayBook.of(plan, tape, tape.first_on(dates.first_day)))
     return books
 
 

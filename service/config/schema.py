@@ -109,12 +109,29 @@ class RiskSettings(Section):
     """Flatten, until `tillerd resume`, at this fall from the peak of equity."""
     max_daily_loss: Decimal = Field(Decimal("0.05"), gt=0, le=1)
     """Flatten, until the next trading day, at this loss within one."""
+    account_max_drawdown: Decimal | None = Field(None, gt=0, lt=1)
+    """The same limit on the sum of all books, where it should differ from each book's."""
+    account_max_daily_loss: Decimal | None = Field(None, gt=0, le=1)
+    """The same limit on the sum of all books, where it should differ from each book's."""
     stale_bars: float = Field(3, gt=1, le=_LARGEST)
     """Take no new risk when the open market has given no bar for this many intervals."""
     max_refused_orders: int = Field(5, ge=1, le=_LARGEST)
-    """Stop ordering after this many refusals in a row."""
+    """Pause ordering after this many refusals in a row."""
     max_orders_per_minute: int = Field(30, ge=1, le=_LARGEST)
-    """Stop ordering past this many orders a minute in one book, beyond two for each bar."""
+    """Pause ordering past this many orders a minute in one market, beyond two for each bar."""
+
+    @property
+    def book_limits(self) -> tuple[float, float]:
+        """The drawdown and the daily loss that are allowed, or 0 for no limit."""
+        return self._limits(self.max_drawdown, self.max_daily_loss)
+
+    @property
+    def account_limits(self) -> tuple[float, float]:
+        drawdown = self.account_max_drawdown or self.max_drawdown
+        return self._limits(drawdown, self.account_max_daily_loss or self.max_daily_loss)
+
+    def _limits(self, drawdown: Decimal, daily_loss: Decimal) -> tuple[float, float]:
+        return (float(drawdown), float(daily_loss)) if self.kill_switches else (0.0, 0.0)
 
 
 class ExecutionSettings(Section):

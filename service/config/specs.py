@@ -1,4 +1,4 @@
-"""What one book is to do, with every name already resolved."""
+"""What a run and each of its books are to do, with every name already resolved."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adapters.bars import Bars
+from adapters.files.tape import Tape
 from adapters.market import Instrument
-from adapters.times.hours import DAY_MS
+from adapters.times.hours import DAY_MS, day_date
 from adapters.times.intervals import format_interval
-from service.config.schema import DEFAULT_BAND, RetrainSettings
+from service.config.schema import DEFAULT_BAND, ExecutionSettings, RetrainSettings, RiskSettings
 from service.errors import UserError
 from strategies.bundle import Card, Model
 from strategies.policy import Policy, Strategy
@@ -37,7 +38,7 @@ class Retraining(NamedTuple):
 
 @dataclass(frozen=True)
 class BookPlan:
-    instrument: Instrument
+    instruments: tuple[Instrument, ...]
     interval_ms: int
     strategy: Strategy
     name: str = "main"
@@ -51,10 +52,19 @@ class BookPlan:
     retrain: RetrainSettings = field(default_factory=RetrainSettings)
     fixed_capital: bool = False  # size on the capital, as the papers do, and not on present equity
     plain_file: bool = False
+    is_index: bool = False
     has_opens: bool = True
     variants_tried: int = 1
     any_market: bool = False  # serve a model that was trained on another market
     bars: Bars | None = field(default=None, repr=False, compare=False)  # of a backtest's file
+
+    @property
+    def label(self) -> str:
+        return self.instruments[0].name if len(self.instruments) == 1 else "several markets"
+
+    @property
+    def currency(self) -> str:
+        return self.instruments[0].currency
 
     @property
     def schedule(self) -> Retraining:
@@ -93,8 +103,8 @@ class BookPlan:
 
     def _sign_of_other_market(self, card: Card) -> str | None:
         """A plain file's name says nothing of its market, so there the prices are compared."""
-        name, bars = self.instrument.name, self.bars
-        is_named = self.instrument.currency and not self.plain_file
+        name, bars = self.label, self.bars
+        is_named = self.currency and not self.plain_file
         if is_named and card.markets and not card.plain_file:
             return None if name in card.markets else f"this is {name}"
         if not bars or card.last_close is None:
@@ -114,5 +124,46 @@ class BookPlan:
         )
 
     def default_capital(self, price: Decimal) -> Decimal:
-        lot_value = self.instrument.smallest_lot * self.instrument.multiplier * price
+        lot_value = self.instruments[0].smallest_lot * self.instruments[0].multiplier * price
         return max(_DEFAULT_CAPITAL, _DEFAULT_LOTS * lot_value)
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    name: str = "tillerd"
+    mode: str = "replay"
+    venue: str = "file"
+    account: str = "paper"
+    fill: str = "next-open"  # "close", or "live" on the wall clock
+    risk: RiskSettings = field(default_factory=RiskSettings)
+    execution: ExecutionSettings = field(default_factory=ExecutionSettings)
+
+
+@dataclass(frozen=True)
+class ReplayBook:
+    plan: BookPlan  # its instruments are those of the tapes
+    tapes: tuple[Tape, ...]
+    starts: tuple[int, ...]  # in each tape, the bars before this index serve as history
+
+    @classmethod
+    def of(cls, plan: BookPlan, tape: Tape, start: int = 0) -> "ReplayBook":
+        return cls(plan, (tape,), (start,))
+
+    def __post_init__(self) -> None:
+        plan, name = self.plan, self.plan.strategy.name
+        if all(start >= len(x.bars) for x, start in zip(self.tapes, self.starts, strict=True)):
+            raise UserError(f"{plan.label} has no bars between the chosen dates.")
+        days = max((tape.trading_days for tape in self.tapes), key=len)
+        if plan.model or not plan.strategy.learns:
+            needed = plan.policy_of(plan.model).lookback_bars
+            if len(days) < needed:
+                raise UserError(
+                    f"{name} reads {needed} bars for one decision, and the file has "
+                    f"{len(days)} up to {day_date(int(days[-1]))}. Give it a longer file."
+                )
+        elif (earlier := len(np.unique(days)) - 1) < plan.schedule.fewest_days:
+            raise UserError(
+                f"{name} trains on at least {plan.schedule.fewest_days} days with bars before it "
+                f"trades, and the file has {earlier} before {day_date(int(days[-1]))}. Give it a "
+                "longer file, or a model from `tillerd train` with --model."
+            )

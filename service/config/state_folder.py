@@ -8,10 +8,9 @@ from typing import Any
 
 from adapters.support.toml import LimitError, parse_toml
 from service.errors import UserError
-from service.journal.database import JOURNAL_NAME, LOCK_NAME
 
 DEFAULT_STATE_DIR = Path("tillerd-state")
-STATUS_NAME = "status.json"
+JOURNAL_NAME, LOCK_NAME, STATUS_NAME = "journal.sqlite", "lock", "status.json"
 MAX_CONFIG_BYTES = 2**20
 _MAX_PATH_BYTES, _MAX_NAME_BYTES = 4000, 255
 # What tillerd writes there. The folder may also hold files of the user's, which are left alone.

@@ -1,27 +1,83 @@
-"""One book: an instrument, the strategy that directs it, and its share of the equity."""
+"""A book: a strategy, a capital, and one or more markets. Both drivers work on these."""
 
-import math
 from collections import deque
-from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 
 from adapters.bars import Bar
-from adapters.ports import Broker
+from adapters.market import Instrument
 from adapters.times.hours import DAY_MS
 from adapters.times.wall_clock import utc_moment
-from service.config.specs import BookPlan
+from service.config.specs import BookPlan, RunPlan
 from service.events import EventKind
-from service.execution.paper import PaperAccount, PaperBroker
-from service.journal.writer import Page
-from service.models.registry import ModelKeeper
+from service.execution.holding import Holding
+from service.execution.orders import OrderState
+from service.execution.planning import limit_names
+from service.journal.rows import BookTerms, Decision, MarketTerms
+from service.journal.writer import Journal, Recorder
+from service.models.registry import ModelRegistry
 from service.models.store import ModelStore
+from service.portfolio import account
+from service.portfolio.account import Capital
+from service.portfolio.sizing import FEW_LOTS
+from service.risk.loss_limits import LossGuard
+from service.risk.switches import Switches
 from service.status import Switch
-from service.trading.portfolio import Portfolio
-from service.trading.sizing import FEW_LOTS
-from service.trading.trader import Trader
 
 RECENT_BARS = 1024  # kept in memory, or the policy's lookback where that is more
 DRIFT_BARS = 100  # over which inputs and turnover are compared with the model's training
+
+
+@dataclass(slots=True)
+class Decisions:
+    latest: Decision | None = None
+    count: int = 0
+
+
+class Market:
+    """One instrument of a book: what is held there, and what was last decided."""
+
+    def __init__(self, recorder: Recorder, holding: Holding, book: Switches, bars: int) -> None:
+        self.recorder = recorder
+        self.holding = holding
+        self.switches = Switches(recorder, book)
+        self.orders = recorder.track("orders", OrderState())
+        self.decisions = recorder.track("decisions", Decisions())
+        self.recent: deque[Bar] = deque(maxlen=max(RECENT_BARS, bars))
+        self.recent_targets: deque[float] = deque(maxlen=DRIFT_BARS)
+
+    @property
+    def decision_ms(self) -> int:
+        return self.decisions.latest.time_ms if self.decisions.latest else 0
+
+    def judge_output(self, model: str, *, usable: bool) -> None:
+        reason = f"Model {model} gave no number from -1 to 1 for {self.holding.instrument.name}."
+        self.switches.set(Switch.MODEL_OUTPUT, None if usable else reason)
+
+    def add_decision(self, decision: Decision, close: float) -> None:
+        self.decisions.latest = decision
+        self.decisions.count += 1
+        self.recent_targets.append(self.holding.position.target)
+        self.recorder.save_decision(decision)
+        self.announce(decision, close)
+
+    def note_limits(self, limits: int) -> None:
+        """Add these to what kept the position from the latest target."""
+        decision = self.decisions.latest
+        if decision and (noted := limit_names(limits, decision.limits)) != decision.limits:
+            decision.limits = noted
+            self.recorder.save_decision(decision)
+
+    def announce(self, decision: Decision, close: float) -> None:
+        self.recorder.announce(
+            EventKind.TARGET,
+            bar_ms=decision.time_ms,
+            target=decision.target,
+            close=close,
+            position=decision.position,
+            equity=Decimal(f"{decision.equity:.15g}"),
+            model=decision.model,
+        )
 
 
 class Book:
@@ -29,74 +85,102 @@ class Book:
         self,
         plan: BookPlan,
         capital: Decimal,
-        page: Page,
-        portfolio: Portfolio,
+        run: RunPlan,
+        journal: Journal,
+        account_switches: Switches,
         store: ModelStore | None,
-        broker: Broker | None,
     ) -> None:
-        """Without a broker, the book trades on paper."""
         self.plan = plan
-        self.page = page
-        self.paper = None
-        if broker is None:
-            broker = self.paper = PaperBroker(plan.instrument, page.track("paper", PaperAccount()))
-        self.trader = Trader(plan, capital, page, broker, portfolio)
-        self.keeper = ModelKeeper(plan, page, store)
-        lookback = self.keeper.policy.lookback_bars if self.keeper.policy else 0
-        self.recent: deque[Bar] = deque(maxlen=max(RECENT_BARS, lookback))
-        self.recent_targets: deque[float] = deque(maxlen=DRIFT_BARS)
-        # Kept up by whichever loop drives the book.
-        self.errors = 0
-        self.market_open = True
-        self.bars_overdue = 0.0
-        self.bar_closed_wall_ms: int | None = None
+        self.recorder = journal.open_book(_book_terms(plan, capital, run))
+        self.capital = self.recorder.track("capital", Capital(float(capital), plan.fixed_capital))
+        self.switches = Switches(self.recorder, account_switches)
+        self.losses = LossGuard(self.recorder, self.switches, float(capital), run.risk.book_limits)
+        self.models = ModelRegistry(plan, self.recorder, store, is_backtest=journal.simulated)
+        lookback = self.models.policy.lookback_bars if self.models.policy else 0
+        collar = run.execution.collar_bps / 10_000 if run.mode == "live" else Decimal(0)
+        self.markets = []
+        for instrument in plan.instruments:
+            recorder = journal.open_market(self.recorder, _market_terms(instrument))
+            holding = Holding(recorder, instrument, plan, collar)
+            self.markets.append(Market(recorder, holding, self.switches, lookback))
 
-    def observe(self, bar: Bar) -> None:
-        """Journal a closed bar, and charge a paper position its funding."""
-        self.page.bars.append(bar)
-        self.recent.append(bar)
-        if bar.funding_rate and self.paper:
-            self.paper.settle_funding(bar, bar.time_ms + self.plan.interval_ms)
+    def equity(self) -> float:
+        holdings = [market.holding for market in self.markets]
+        rules, positions = [x.rules for x in holdings], [x.position for x in holdings]
+        return account.equity(self.capital, rules, positions)
 
-    def decide(
-        self, bar: Bar, trading_day: int, signal: Sequence[float] | None, price: Decimal
-    ) -> None:
-        """Take the policy's second step. No signal counts as a missing model output."""
-        trader, keeper = self.trader, self.keeper
-        if not trader.state.decisions:
-            self._give_notices(bar, price)
-        if bar.time_ms > keeper.expires_ms:
-            reason = f"Model {keeper.label} is more than {keeper.max_age_days:g} days old."
-            trader.switches.latch(Switch.OLD_MODEL, reason)
-        elif trader.switches.own:
-            trader.switches.clear(Switch.OLD_MODEL)
-        target = math.nan
-        if signal is not None and keeper.policy:
-            target = keeper.policy.target(signal, trader.state.previous_target)
-        trader.log.add(bar, trading_day, keeper.label, target, price)
-        self.recent_targets.append(trader.state.previous_target)
+    def resume(self, issued_ms: float) -> list[Switch]:
+        cleared = self.losses.resume(issued_ms)
+        for market in self.markets:
+            market.holding.position.is_due = True
+            cleared += market.switches.resume(issued_ms)
+        return cleared
 
-    def few_lots_warning(self, price: Decimal) -> str | None:
-        instrument, capital = self.plan.instrument, self.trader.losses.capital
-        lots = self.trader.sizer.full_size(capital, price) / instrument.smallest_lot
+    def judge_model_age(self, *, is_old: bool) -> None:
+        models = self.models
+        reason = is_old and f"Model {models.label} is more than {models.max_age_days:g} days old."
+        self.switches.set(Switch.OLD_MODEL, reason or None)
+
+    def few_lots_warning(self, market: Market, price: float) -> str | None:
+        instrument, rules = market.holding.instrument, market.holding.rules
+        lot_value = float(instrument.smallest_lot * instrument.multiplier) * price
+        lots = rules.full_exposure * self.capital.stated / lot_value
         if lots >= FEW_LOTS:
             return None
         return (
             f"The capital buys only {lots:.1f} lots of {instrument.name}, so the position follows "
             f"its target coarsely or not at all. {FEW_LOTS} lots need a capital of "
-            f"{capital * FEW_LOTS / lots:,.0f}."
+            f"{self.capital.stated * FEW_LOTS / lots:,.0f}."
         )
 
-    def _give_notices(self, first_bar: Bar, price: Decimal) -> None:
-        plan = self.plan
-        if plan.model and first_bar.time_ms <= plan.model.card.last_seen_ms:
-            noon_ms = plan.model.card.last_seen_ms + (DAY_MS // 2) * (plan.interval_ms >= DAY_MS)
-            self.page.event(
+    def give_first_notices(self, market: Market, bar_ms: int, price: float) -> None:
+        """Call it for a market's first decision, before that is counted."""
+        model = self.plan.model
+        is_first = not any(each.decisions.count for each in self.markets)
+        if is_first and model and bar_ms <= model.card.last_seen_ms:
+            noon_ms = model.card.last_seen_ms + (DAY_MS // 2) * (self.plan.interval_ms >= DAY_MS)
+            self.recorder.event(
                 EventKind.NOTICE,
                 "in-sample",
-                f"IN SAMPLE: model {plan.model.id} was trained or chosen on bars up to "
+                f"IN SAMPLE: model {model.id} was trained or chosen on bars up to "
                 f"{utc_moment(noon_ms):%Y-%m-%d}, and this run begins no "
                 "later. Its result is no evidence of an edge. Start after that date with --from.",
             )
-        if warning := self.few_lots_warning(price):
-            self.page.event(EventKind.NOTICE, "few-lots", warning)
+        if warning := self.few_lots_warning(market, price):
+            self.recorder.event(EventKind.NOTICE, "few-lots", warning)
+
+
+def _book_terms(plan: BookPlan, capital: Decimal, run: RunPlan) -> BookTerms:
+    first, risk = plan.instruments[0], run.risk
+    costs = {each.costs.entries[-1].describe(each.currency) for each in plan.instruments}
+    described = costs.pop() if len(costs) == 1 else "each market's own fees and slippage"
+    if any(len(each.costs.entries) > 1 for each in plan.instruments):
+        described += ", or the rates that held on the day"
+    return BookTerms(
+        name=plan.name,
+        instrument=plan.label,
+        currency=plan.currency,
+        capital=f"{capital.normalize():f}",
+        interval_ms=plan.interval_ms,
+        zone=first.hours.zone,
+        strategy=plan.strategy.name,
+        preset=plan.model.card.preset if plan.model else plan.preset,
+        seed=plan.model.card.seed if plan.model else plan.seed,
+        costs="the venue's own fees" if run.mode == "live" else described,
+        fill="next-close" if run.fill == "next-open" and not plan.has_opens else run.fill,
+        max_drawdown=float(risk.max_drawdown) if risk.kill_switches else None,
+        is_index=plan.is_index,
+        variants_tried=plan.variants_tried,
+        options=plan.options,
+    )
+
+
+def _market_terms(instrument: Instrument) -> MarketTerms:
+    return MarketTerms(
+        name=instrument.name,
+        currency=instrument.currency,
+        multiplier=f"{instrument.multiplier.normalize():f}",
+        lot_step=f"{instrument.lot_step.normalize():f}",
+        zone=instrument.hours.zone,
+        spot_asset=instrument.spot_asset,
+    )

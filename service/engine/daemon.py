@@ -18,14 +18,15 @@ from adapters.times.wall_clock import wall_ms
 from service.config.resolving import replay_books, run_plan
 from service.config.schema import Settings
 from service.config.state_folder import STATUS_NAME
+from service.control import queue
 from service.control.commands import Command, Reply
-from service.engine.backtest.driver import ReplayLoop
-from service.engine.commands import obey, obey_and_commit
-from service.engine.hooks import OnDecision
-from service.engine.live.market import MarketLoops
+from service.engine.commands import obey
+from service.engine.live.driver import LiveDriver
 from service.engine.live.preflight import describe, prepare
 from service.engine.live.venues import build_venue
-from service.journal import commands
+from service.engine.ports import Driver, OnDecision
+from service.engine.snapshot import snapshot
+from service.events import Event, EventKind
 from service.journal.database import create_or_open, lock_state, rehearsal_copy
 from service.journal.writer import Clock
 from service.models.scheduler import RetrainScheduler
@@ -43,34 +44,42 @@ class Daemon:
     def __init__(
         self,
         settings: Settings,
-        loop: ReplayLoop | MarketLoops,
+        driver: Driver,
         venue: Venue | None,
         findings: list[str],
     ) -> None:
-        self.loop = loop
+        self.driver = driver
         self.findings = findings
         self._settings = settings
-        self._run = loop.run
+        self._journal = driver.account.journal
         self._venue = venue
         self._scheduler = RetrainScheduler(0 if settings.mode == "replay" else _RETRAIN_NICENESS)
         self._status_json = TypeAdapter(Status).dump_json
         self._last_command_id = 0
+        self._status_at_s = 0.0
         self.stopped_early = False
 
     def status(self) -> Status:
-        status = self._run.status(ready=self.loop.ready)
+        status = snapshot(self.driver)
         if venue := self._venue:
-            return replace(
-                status, clock_skew_s=venue.clock_skew_ms / 1000, reconnects=venue.reconnects
-            )
+            skew_s = venue.clock_skew_ms / 1000
+            status = replace(status, clock_skew_s=skew_s, reconnects=venue.reconnects)
+        if isinstance(self.driver, LiveDriver) and (balance := self.driver.balance):
+            shown, expected = balance.venue_equity, balance.expected_equity
+            status = replace(status, venue_equity=shown, expected_venue_equity=expected)
         return status
 
     def obey(self, command: Command) -> Reply:
-        return obey_and_commit(self._run, command)
+        reply = obey(self.driver, command)
+        try:
+            self._journal.commit()
+        except sqlite3.Error as error:
+            return Reply(reply.ok, f"{reply.message} It is not yet in the journal: {error}.")
+        return reply
 
     def stop(self) -> None:
         self.stopped_early = True
-        self.loop.stop()
+        self.driver.stop()
 
     async def serve(
         self,
@@ -80,13 +89,15 @@ class Daemon:
         """Trade until a signal comes, or a replay ends."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self.stop)
+        if self._venue:
+            self._journal.listeners.append(self._renew_status_soon)
         self._take_commands()  # a halt that was left for us comes before any order
         self._scheduler.start()
         gc.freeze()  # a full collection would stall orders while it walked every library
         chores = asyncio.create_task(self._do_chores(heartbeat))
         try:
-            await self.loop.trade(self._scheduler.request, on_decision)
-            self._run.journal.commit()
+            await self.driver.trade(self._scheduler.request, on_decision)
+            self._journal.commit()
             self._write_status()
         except sqlite3.OperationalError as error:
             raise OSError(f"Cannot write to {self._settings.state_dir}: {error}.") from error
@@ -96,13 +107,12 @@ class Daemon:
             await self._scheduler.stop()
 
     async def _do_chores(self, heartbeat: Callable[[float], None]) -> None:
-        status_at_s = 0.0
         while True:
             try:
                 self._take_commands()
-                if (now_s := loop_s()) >= status_at_s:
-                    status_at_s = now_s + _STATUS_INTERVAL_S
-                    heartbeat(self.loop.idle_s)
+                if (now_s := loop_s()) >= self._status_at_s:
+                    self._status_at_s = now_s + _STATUS_INTERVAL_S
+                    heartbeat(self.driver.idle_s)
                     self._write_status()
             except Exception:
                 _log.exception("chore-failed")
@@ -110,10 +120,10 @@ class Daemon:
             await asyncio.sleep(_COMMAND_POLL_S)
 
     def _take_commands(self) -> None:
-        journal = self._run.journal
-        waiting = commands.unanswered(journal.connection, self._last_command_id)
+        journal = self._journal
+        waiting = queue.unanswered(journal.connection, self._last_command_id)
         for self._last_command_id, command in waiting:
-            reply = obey(self._run, command)
+            reply = obey(self.driver, command)
             if not reply.ok:  # it may have waited for this start, with nobody left to hear
                 _log.warning("command-refused", action=command.action, why=reply.message)
             journal.answer(self._last_command_id, json.dumps(asdict(reply)))
@@ -121,6 +131,10 @@ class Daemon:
             with suppress(OSError):
                 self._write_status()  # first, so that whoever reads the reply finds it true
             journal.commit()
+
+    def _renew_status_soon(self, event: Event) -> None:
+        if event.kind is EventKind.SWITCH_ON or self.driver.account.switches.flattening:
+            self._status_at_s = 0.0
 
     def _write_status(self) -> None:
         draft = self._settings.state_dir / f".{STATUS_NAME}"
@@ -142,15 +156,18 @@ async def open_daemon(
         connection = rehearsal_copy(folder) if rehearsal else create_or_open(folder)
         stack.enter_context(closing(connection))
         if books:
-            loop = ReplayLoop(run_plan(settings, store), books, connection, settings.replay.speed)
-            findings = [note for book in books for note in book.tape.notes]
-            findings += [line for book in loop.run.books for line in describe(book)]
-            yield Daemon(settings, loop, None, findings)
+            from service.engine.backtest.driver import BacktestDriver
+
+            speed = settings.replay.speed
+            backtest = BacktestDriver(run_plan(settings), books, connection, store, speed)
+            findings = [note for book in books for tape in book.tapes for note in tape.notes]
+            findings += [line for book in backtest.account.books for line in describe(book)]
+            yield Daemon(settings, backtest, None, findings)
         else:
             venue = build_venue(settings, clock)
             stack.push_async_callback(venue.close)
-            run, feeds, findings = await prepare(settings, venue, connection, store, clock)
-            yield Daemon(settings, MarketLoops(run, feeds, venue), venue, findings)
+            live, findings = await prepare(settings, venue, connection, store, clock)
+            yield Daemon(settings, live, venue, findings)
 
 
 async def run_daemon(settings: Settings, clock: Clock = wall_ms) -> None:
@@ -168,7 +185,7 @@ async def run_daemon(settings: Settings, clock: Clock = wall_ms) -> None:
             settings.notify,
             patience_s(settings),
         )
-        daemon.loop.run.journal.listeners += [log_event, monitor.on_event]
+        daemon.driver.account.journal.listeners += [log_event, monitor.on_event]
         async with monitor:
             for finding in daemon.findings:
                 _log.info("preflight", detail=finding)

@@ -1,25 +1,38 @@
-"""A book as `tillerd status` and the metrics show it."""
+"""The account as `tillerd status` and the metrics show it."""
+
+from decimal import Decimal
 
 import numpy as np
 
 from adapters.bars import Bars
-from adapters.market import ZERO
 from adapters.times.hours import DAY_MS
-from service.engine.book import DRIFT_BARS, Book
+from adapters.times.wall_clock import wall_ms
+from service.engine.book import DRIFT_BARS, Book, Market
+from service.engine.ports import Driver
 from service.models.windows import adjusted_prices
-from service.status import BookStatus, ModelStatus
+from service.portfolio.account import unit_value
+from service.status import BookStatus, ModelStatus, Status
 from strategies.features import return_deviation
 from strategies.objectives import turnover
 
 
-def book_status(book: Book, wall_ms: int) -> BookStatus:
-    plan, trader = book.plan, book.trader
-    ledger, state, execution = trader.ledger, trader.state, trader.execution
-    instrument, price, equity = plan.instrument, state.price, trader.losses.marks.equity
-    value = ledger.position * ledger.multiplier * (price or ZERO)
-    stops = [record.order.reference_price for record in trader.protection.stops()]
-    slippage = trader.sizer.costs.slippage_points * ledger.multiplier * ledger.traded_quantity
-    closed_ms, last_day = book.bar_closed_wall_ms, instrument.hours.last_known_day()
+def snapshot(driver: Driver) -> Status:
+    account, plan = driver.account, driver.account.plan
+    books = [_market_status(driver, book, x) for book in account.books for x in book.markets]
+    now_ms, risk = account.journal.clock(), account.risk_status()
+    return Status(plan.name, plan.mode, plan.venue, now_ms, driver.ready, risk, books=books)
+
+
+def _market_status(driver: Driver, book: Book, market: Market) -> BookStatus:
+    plan, holding, activity = book.plan, market.holding, driver.activity(market)
+    instrument, ledger, position = holding.instrument, holding.ledger, holding.position
+    on = book.switches.anywhere()
+    risk = book.losses.status(book.capital.stated, book.capital.withdrawn, on)
+    value = unit_value(holding.rules, position) * position.price
+    working, decision = market.orders.working.values(), market.decisions.latest
+    stops = [record.order.reference_price for record in working if record.is_stop]
+    points = Decimal(holding.rules.slippage_points)
+    closed_ms, last_day = activity.bar_closed_wall_ms, instrument.hours.last_known_day()
     return BookStatus(
         name=plan.name,
         instrument=instrument.name,
@@ -27,54 +40,54 @@ def book_status(book: Book, wall_ms: int) -> BookStatus:
         strategy=plan.strategy.name,
         currency=instrument.currency,
         interval_s=plan.interval_ms / 1000,
-        risk=trader.losses.status(),
-        model=_model_status(book),
-        target=state.decision.target if state.decision else None,
-        exposure=float(value / equity) if equity > 0 else 0.0,
+        risk=risk,
+        model=_model_status(book, market),
+        target=decision.target if decision else None,
+        exposure=value / risk.equity if risk.equity > 0 else 0.0,
         position=float(ledger.position),
-        dust=float(ledger.position)
-        if price and trader.sizer.is_dust(ledger.position, price)
-        else 0.0,
-        price=float(price) if price else None,
+        dust=float(ledger.position) if holding.is_dust(ledger.position) else 0.0,
+        price=position.price or None,
         stop_price=float(stops[-1]) if stops else None,
-        market_open=book.market_open,
-        last_bar_ms=book.recent[-1].time_ms if book.recent else None,
-        bar_age_s=None if closed_ms is None else max(0, wall_ms - closed_ms) / 1000,
-        bars_overdue=book.bars_overdue,
-        decisions=state.decisions,
-        orders=dict(execution.state.outcomes),
-        unknown_orders=sum(r.status == "pending" for r in execution.working.values()),
+        market_open=activity.is_open,
+        last_bar_ms=market.recent[-1].time_ms if market.recent else None,
+        bar_age_s=None if closed_ms is None else max(0, wall_ms() - closed_ms) / 1000,
+        bars_overdue=activity.bars_overdue,
+        decisions=market.decisions.count,
+        orders=dict(market.orders.outcomes),
+        unknown_orders=sum(record.status == "pending" for record in working),
         fills=ledger.fills,
         fees=float(ledger.fees),
         slippage=float(ledger.slippage),
-        expected_slippage=float(slippage),
+        expected_slippage=float(points * instrument.multiplier * ledger.traded_quantity),
         funding=float(ledger.funding),
         traded_value=float(ledger.traded_value),
-        errors=book.errors + execution.failed_requests,
-        calendar_days_left=last_day and last_day - book.page.clock() // DAY_MS,
+        errors=activity.errors,
+        calendar_days_left=last_day and last_day - book.recorder.clock() // DAY_MS,
+        exit_age_s=activity.exit_age_s,
+        exit_obstacle=activity.exit_obstacle,
     )
 
 
-def _model_status(book: Book) -> ModelStatus:
-    keeper = book.keeper
-    card = keeper.model.card if keeper.model else None
-    age_ms = book.page.clock() - keeper.state.lineage[-1].checked_until_ms if card else None
-    targets = np.array(book.recent_targets)
+def _model_status(book: Book, market: Market) -> ModelStatus:
+    models = book.models
+    card = models.model.card if models.model else None
+    age_ms = book.recorder.clock() - models.checked_until_ms if card else None
+    targets = np.array(market.recent_targets)
     return ModelStatus(
-        id=keeper.label if keeper.policy else None,
+        id=models.label if models.policy else None,
         age_s=None if age_ms is None else max(0, age_ms) / 1000,
-        age_limit_s=keeper.max_age_days and keeper.max_age_days * DAY_MS / 1000,
-        retraining=keeper.retraining,
-        retrains=dict(keeper.state.outcomes),
-        last_retrain_s=keeper.last_retrain_s,
-        input_drift=_input_drift(book, card.return_deviation) if card else None,
+        age_limit_s=models.max_age_days and models.max_age_days * DAY_MS / 1000,
+        retraining=models.retraining,
+        retrains=dict(models.outcomes),
+        last_retrain_s=models.last_retrain_s,
+        input_drift=_input_drift(book, market, card.return_deviation) if card else None,
         expected_turnover=card.turnover if card else None,
         realised_turnover=turnover(targets) if len(targets) > 1 else None,
     )
 
 
-def _input_drift(book: Book, trained_deviation: float) -> float | None:
-    if len(book.recent) < DRIFT_BARS or not trained_deviation:
+def _input_drift(book: Book, market: Market, trained_volatility: float) -> float | None:
+    if len(market.recent) < DRIFT_BARS or not trained_volatility:
         return None
-    bars = Bars.from_rows(book.plan.interval_ms, list(book.recent)[-DRIFT_BARS:])
-    return return_deviation(adjusted_prices(bars).close) / trained_deviation
+    bars = Bars.from_rows(book.plan.interval_ms, list(market.recent)[-DRIFT_BARS:])
+    return return_deviation(adjusted_prices(bars).close) / trained_volatility

@@ -4,19 +4,23 @@ import math
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 from pathlib import Path
 
-from adapters.bars import Bars
-from service.journal.reading import read_bars, read_terms
-from service.journal.terms import BookTerms
+import numpy as np
+import polars as pl
+
+from adapters.bars import Bar, Bars
+from service.journal.reading import read_markets, read_terms
+from service.journal.rows import BookTerms
+from service.journal.tables import read_table
 from service.models.store import ModelStore
 from service.models.windows import adjusted_prices
 from strategies.catalog import load_strategy
-from strategies.policy import Policy, Progress
+from strategies.policy import Floats, Integers, Policy, Progress
+from strategies.signals import TARGET_TOLERANCE, checked_signals, require_causal, targets
 
-TOLERANCE = 1e-4  # a network gives a batch and a single window slightly different last digits
 _BATCH_DECISIONS = 8192
+_SAMPLES = 8  # of each batch, recomputed from their own windows alone
 
 
 @dataclass(frozen=True)
@@ -35,60 +39,66 @@ class Audit:
 
 
 def audit(connection: sqlite3.Connection, folder: Path, progress: Progress) -> Audit:
-    result = Audit()
     connection.execute("BEGIN")  # one snapshot, while a daemon may be writing
-    (total,) = connection.execute("SELECT count(*) FROM decisions").fetchone()
-    for book_id, terms in read_terms(connection).items():
-        for time_ms, model, journaled, target in _recompute(connection, book_id, terms, folder):
-            if result.decisions % _BATCH_DECISIONS == 0:
-                progress(result.decisions, total)
-            result.decisions += 1
-            if not _agree(journaled, target):
-                result.differences.append(Difference(terms.name, time_ms, model, journaled, target))
+    books, markets = read_terms(connection), read_markets(connection)
+    decisions = read_table(connection, "decisions", ("market", "time_ms", "model", "target"))
+    bars = read_table(connection, "bars")
+    connection.execute("END")
+    result = Audit()
+    for market_id, book_id, market in markets:
+        terms, own = books[book_id], pl.col("market") == market_id
+        alone = sum(each.book == book_id for each in markets) == 1
+        name = terms.name if alone else f"{terms.name} {market.name}"
+        columns = bars.filter(own).select(Bar._fields)
+        history = Bars(terms.interval_ms, *(column.to_numpy() for column in columns))
+        for batch, recomputed in _recompute(terms, decisions.filter(own), history, folder):
+            progress(result.decisions, decisions.height)
+            result.decisions += batch.height
+            for row in np.flatnonzero(~_agree(batch["target"].to_numpy(), recomputed)).tolist():
+                _, time_ms, model, journaled = batch.row(row)
+                target = None if math.isnan(recomputed[row]) else float(recomputed[row])
+                result.differences.append(Difference(name, time_ms, model, journaled, target))
     return result
 
 
-def _agree(journaled: float | None, recomputed: float | None) -> bool:
-    if journaled is None or recomputed is None:
-        return journaled is recomputed
-    return abs(journaled - recomputed) <= TOLERANCE
+def _agree(journaled: Floats, recomputed: Floats) -> "np.ndarray[tuple[int], np.dtype[np.bool_]]":
+    return np.isclose(journaled, recomputed, rtol=0, atol=TARGET_TOLERANCE, equal_nan=True)
 
 
 def _recompute(
-    connection: sqlite3.Connection, book_id: int, terms: BookTerms, folder: Path
-) -> Iterator[tuple[int, str, float | None, float | None]]:
-    """Each decision starts from the journaled one before it, so that one fault shows once."""
-    strategy = load_strategy(terms.strategy, terms.preset, terms.options)
-    store, previous = ModelStore(folder), 0.0
-    cursor = connection.execute(
-        "SELECT time_ms, model, target FROM decisions WHERE book = ? ORDER BY time_ms", (book_id,)
-    )
-    while batch := cursor.fetchmany(_BATCH_DECISIONS):
-        for model, group in groupby(batch, key=lambda row: row[1]):
-            rows = list(group)
-            policy = strategy.policy(store.load(model) if strategy.learns else None)
-            signals = _signals(connection, book_id, terms, policy, rows[0][0], rows[-1][0])
-            for time_ms, _, journaled in rows:
-                signal = signals.get(time_ms)
-                target = math.nan if signal is None else policy.target(signal, previous)
-                yield time_ms, model, journaled, target if -1 <= target <= 1 else None
-                previous = previous if journaled is None else journaled
+    terms: BookTerms, decisions: pl.DataFrame, bars: Bars, folder: Path
+) -> Iterator[tuple[pl.DataFrame, Floats]]:
+    """Yield batches of decisions that one model made, each with the targets that it gives now."""
+    strategy, store = load_strategy(terms.strategy, terms.preset, terms.options), ModelStore(folder)
+    # Each decision starts from the journaled one before it, so that one fault shows once.
+    previous = decisions["target"].forward_fill().shift().fill_null(0.0).to_numpy()
+    start = 0
+    for count, model in decisions["model"].rle().struct.unnest().iter_rows():
+        policy = strategy.policy(store.load(model) if strategy.learns else None)
+        for first in range(start, start + count, _BATCH_DECISIONS):
+            batch = decisions[first : min(first + _BATCH_DECISIONS, start + count)]
+            signals, known = _signals(policy, bars, batch["time_ms"].to_numpy())
+            before, journaled = previous[first:][known], batch["target"].to_numpy()[known]
+            recomputed = np.full(batch.height, np.nan)
+            if len(known):
+                run = targets(policy, signals, float(before[0]))
+                if not _agree(journaled, run).all():
+                    run = np.concatenate(
+                        list(map(targets, [policy] * len(run), signals[:, None], before))
+                    )
+                recomputed[known] = run
+            yield batch, recomputed
+        start += count
 
 
-def _signals(
-    connection: sqlite3.Connection,
-    book_id: int,
-    terms: BookTerms,
-    policy: Policy,
-    first_ms: int,
-    last_ms: int,
-) -> dict[int, list[float]]:
-    earlier = "AND time_ms < ? ORDER BY time_ms DESC LIMIT ?"
-    before = read_bars(connection, book_id, earlier, first_ms, policy.lookback_bars - 1)
-    between = "AND time_ms BETWEEN ? AND ? ORDER BY time_ms"
-    own = read_bars(connection, book_id, between, first_ms, last_ms)
-    bars = Bars.from_rows(terms.interval_ms, before[::-1] + own)
-    if len(bars) < policy.lookback_bars:
-        return {}
-    signals = policy.signals(adjusted_prices(bars)).tolist()
-    return dict(zip(bars.time_ms[-len(signals) :].tolist(), signals, strict=True))
+def _signals(policy: Policy, bars: Bars, time_ms: Integers) -> tuple[Floats, Integers]:
+    """Return the signals of those times that have a bar and a full window, and which they are."""
+    rows, lead = bars.time_ms.searchsorted(time_ms), policy.lookback_bars - 1
+    known = np.flatnonzero(np.isin(time_ms, bars.time_ms[rows[0] : rows[-1] + 1]) & (rows >= lead))
+    if not len(known):
+        return np.empty((0, 1)), known
+    window = bars[rows[known[0]] - lead : rows[known[-1]] + 1]
+    prices = adjusted_prices(window)
+    signals = checked_signals(policy, prices)
+    require_causal(policy, prices, signals, _SAMPLES, window.time_ms)
+    return signals[rows[known] - rows[known[0]]], known

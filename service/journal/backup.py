@@ -12,16 +12,11 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from adapters.support.disk import sync
 from adapters.times.wall_clock import wall_ms
+from service.config.state_folder import JOURNAL_NAME, LOCK_NAME
+from service.control import queue
 from service.control.commands import Command
 from service.errors import UserError
-from service.journal import commands
-from service.journal.database import (
-    JOURNAL_NAME,
-    LOCK_NAME,
-    lock_state,
-    open_for_commands,
-    open_readonly,
-)
+from service.journal.database import RESTORED, lock_state, open_for_commands, open_readonly
 from service.models.store import MODELS_FOLDER
 
 
@@ -71,7 +66,8 @@ def _unpack(zipped: ZipFile, folder: Path) -> None:
 def _hold(folder: Path) -> None:
     """A backup knows nothing of later halts and trades, so a person must look before it trades."""
     with closing(open_for_commands(folder)) as connection:
-        commands.post(connection, Command("hold", wall_ms(), reason="restored from a backup"))
+        connection.execute("REPLACE INTO run VALUES (?, ?)", (RESTORED, str(wall_ms())))
+        queue.post(connection, Command("hold", wall_ms(), reason="restored from a backup"))
 
 
 def _snapshot(database: Path, copy: Path) -> Path:

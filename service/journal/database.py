@@ -7,29 +7,31 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from service.config.state_folder import JOURNAL_NAME, LOCK_NAME
 from service.errors import UserError
 
-FORMAT_VERSION = 1
-JOURNAL_NAME = "journal.sqlite"
-LOCK_NAME = "lock"
+FORMAT_VERSION = 2
+RESTORED = "restored_ms"  # a fact of the run: when it last came out of a backup
 _APPLICATION_ID = 0x544C5244  # "TLRD"
 _LOCK_PATIENCE_S = 0.5  # `is_locked` holds the lock for an instant
 
 
 def create_or_open(folder: Path | None) -> sqlite3.Connection:
-    """Open the journal for the one process that holds the lock. None keeps it in memory."""
+    """Open the journal, and migrate it, for the process that holds the lock. None is in memory."""
     path = folder / JOURNAL_NAME if folder else Path(":memory:")
     with _explained(path):
         connection = sqlite3.connect(path)
         if not connection.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
-            schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
             connection.executescript(
-                f"PRAGMA journal_mode = WAL; BEGIN; {schema}"
+                f"PRAGMA journal_mode = WAL; BEGIN; {_schema()}"
                 f"PRAGMA application_id = {_APPLICATION_ID};"
                 f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
             )
-        _check_format(connection, path)
         connection.execute("PRAGMA synchronous = FULL")  # an intent must outlive a power cut
+        if _format_of(connection, path) < FORMAT_VERSION:
+            from service.journal.migration import migrate
+
+            migrate(connection, path, _schema())
     return connection
 
 
@@ -39,7 +41,7 @@ def rehearsal_copy(folder: Path) -> sqlite3.Connection:
     if (folder / JOURNAL_NAME).exists():
         with closing(open_readonly(folder)) as original:
             original.execute("BEGIN")
-            for table in ("run", "books", "state"):
+            for table in ("run", "books", "markets", "state"):
                 for row in original.execute(f"SELECT * FROM {table}"):  # noqa: S608
                     marks = ", ".join("?" * len(row))
                     copy.execute(f"INSERT INTO {table} VALUES ({marks})", row)  # noqa: S608
@@ -100,19 +102,27 @@ def _open_existing(folder: Path, mode: str) -> sqlite3.Connection:
         )
     with _explained(path):
         connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True)
-        _check_format(connection, path)
+        if _format_of(connection, path) < FORMAT_VERSION:
+            from service.journal.migration import view_as_migrated
+
+            view_as_migrated(connection, _schema())
     return connection
 
 
-def _check_format(connection: sqlite3.Connection, path: Path) -> None:
+def _schema() -> str:
+    return Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
+
+
+def _format_of(connection: sqlite3.Connection, path: Path) -> int:
     if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise UserError(f"{path} is not a tillerd journal.")
-    version = connection.execute("PRAGMA user_version").fetchone()[0]
-    if version != FORMAT_VERSION:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if not 1 <= version <= FORMAT_VERSION:
         raise UserError(
-            f"{path} has format {version}, and this tillerd reads format {FORMAT_VERSION}. "
-            "Upgrade tillerd."
+            f"{path} has format {version}, and this tillerd reads up to format "
+            f"{FORMAT_VERSION}. Upgrade tillerd."
         )
+    return version
 
 
 @contextmanager

@@ -1,11 +1,24 @@
-"""Queries that the daemon, the audit and the reports share."""
+"""Small queries that the daemon, the commands and the reports share."""
 
 import json
 import sqlite3
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
-from adapters.bars import Bar
-from service.journal.terms import BookTerms
+from pydantic import TypeAdapter, ValidationError
+
+from service.errors import UserError
+from service.events import State
+from service.journal.rows import BookTerms, MarketTerms
+
+state_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class StoredMarket(NamedTuple):
+    id: int
+    book: int
+    terms: MarketTerms
 
 
 def read_facts(connection: sqlite3.Connection) -> dict[str, Any]:
@@ -19,9 +32,20 @@ def read_terms(connection: sqlite3.Connection) -> dict[int, BookTerms]:
     return {book_id: BookTerms(**json.loads(terms)) for book_id, terms in rows}
 
 
-def read_bars(
-    connection: sqlite3.Connection, book_id: int | None, clause: str, *values: int
-) -> list[Bar]:
-    """Return the book's bars that `clause`, the end of an SQL query, picks and orders."""
-    query = f"SELECT {', '.join(Bar._fields)} FROM bars WHERE book = ? {clause}"  # noqa: S608
-    return list(map(Bar._make, connection.execute(query, (book_id, *values))))
+def read_markets(connection: sqlite3.Connection) -> list[StoredMarket]:
+    rows = connection.execute("SELECT id, book, terms FROM markets ORDER BY id")
+    return [StoredMarket(row[0], row[1], MarketTerms(**json.loads(row[2]))) for row in rows]
+
+
+def read_state(connection: sqlite3.Connection, key: str, kind: type[State]) -> State | None:
+    """A stored field that the class lacks is an error, so a rename cannot silently reset it."""
+    row = connection.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
+    try:
+        state: State | None = row and state_adapter(kind).validate_json(row[0], extra="forbid")
+    except ValidationError as error:
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise UserError(
+            f"The journal's state {key!r} cannot be read at {field!r}. Upgrade tillerd if a newer "
+            "one wrote it, or restore a backup."
+        ) from None
+    return state

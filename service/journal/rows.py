@@ -1,21 +1,52 @@
-"""The journal's rows, in the order of their tables' columns.
-
-Decimals are made text here, which is quicker than through an adapter.
-"""
+"""What the journal holds: the terms of books and markets, and each table's rows."""
 
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import Any
 
 from adapters.market import ZERO, Fill, Order, Payment
+from service.status import Switch
 
-Row = tuple[str | float | None, ...]
+Row = tuple[str | float | bytes | None, ...]
 
+OUTSIDE = "outside"  # the order id of a fill that no order of ours made
 _ROWS_PER_STATEMENT = 64
 
 # With no adapter, sqlite3 raises and drops two exceptions for each NULL that it binds.
 sqlite3.register_adapter(type(None), lambda nothing: nothing)
+
+
+@dataclass(frozen=True)
+class BookTerms:
+    """What a book was set up with: enough to report on it and to audit it."""
+
+    name: str
+    instrument: str  # or how many there are
+    currency: str  # empty for a plain file
+    capital: str  # decimal text
+    interval_ms: int
+    zone: str  # in which to show its bars
+    strategy: str
+    preset: str
+    seed: int
+    costs: str  # in words, such as "5 bp per side"
+    fill: str  # "next-open", "next-close" for bars without opens, "close" or "live"
+    max_drawdown: float | None  # None when the kill switches are off
+    is_index: bool  # its prices may be those of an index, which cannot be traded
+    variants_tried: int = 1  # for the deflated Sharpe ratio
+    options: dict[str, Any] = field(default_factory=dict)  # the strategy's changed settings
+
+
+@dataclass(frozen=True)
+class MarketTerms:
+    name: str
+    currency: str
+    multiplier: str  # decimal text, as is lot_step
+    lot_step: str
+    zone: str
+    spot_asset: str | None = None
 
 
 @dataclass(slots=True)
@@ -25,23 +56,23 @@ class Decision:
     model: str
     target: float | None
     position: Decimal
-    equity: Decimal
+    equity: float
     limits: str = ""
 
-    def row(self, book: int | None) -> Row:
+    def row(self, market: int) -> Row:
         return (
-            book,
+            market,
             self.time_ms,
             self.trading_day,
             self.model,
             self.target,
-            str(self.position),
-            str(self.equity),
+            f"{self.position.normalize():f}",
+            f"{self.equity:.15g}",
             self.limits,
         )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class OrderRecord:
     order: Order
     decision_ms: int
@@ -49,11 +80,39 @@ class OrderRecord:
     status: str = "pending"
     booked: Decimal = ZERO
     fill_ids: list[str] = field(default_factory=list)
-    owed: bool = False  # the venue has reported more filled than it has shown fills for
+    reported: Decimal | None = None  # what the venue says has filled; None until it shows the order
     cancelling: bool = False
+    failure: str = ""  # the venue's refusal, or why no answer came
+    cash_before: Decimal | None = None  # the account's, just before an order that adds risk
+    guards: Switch = Switch.DRAWDOWN  # the limit that a stop stands for
+    has_latched: bool = False  # that limit's switch, by its fill
     outdated: bool = False  # a stop whose position has shrunk, so that the venue may have cut it
 
-    def row(self, book: int | None) -> Row:
+    @property
+    def is_stop(self) -> bool:
+        return self.order.stop_price is not None
+
+    @property
+    def is_owed(self) -> bool:
+        """The venue has reported more filled than it has shown fills for."""
+        return abs(self.reported or ZERO) > abs(self.booked)
+
+    @property
+    def is_unsettled(self) -> bool:
+        return not self.is_stop or self.status == "pending" or self.is_owed
+
+    @property
+    def is_resting(self) -> bool:
+        return self.status == "open" and not (self.cancelling or self.reported or self.booked)
+
+    @property
+    def unshown(self) -> Decimal:
+        """What has probably filled, beyond the fills that are booked."""
+        if self.reported is None and self.status == "open" and not self.is_stop:
+            return self.order.quantity - self.booked
+        return (self.reported or ZERO) - self.booked if self.is_owed else ZERO
+
+    def row(self, market: int) -> Row:
         order_id, symbol, time_ms, quantity, reference, limit, reduce_only, stop = self.order
         return (
             order_id,
@@ -64,14 +123,14 @@ class OrderRecord:
             None if limit is None else str(limit),
             int(reduce_only),
             None if stop is None else str(stop),
-            book,
+            market,
             self.decision_ms,
             self.reason,
             self.status,
         )
 
 
-def fill_row(book: int | None, order_id: str, fill: Fill, slippage: Decimal) -> Row:
+def fill_row(market: int, order_id: str, fill: Fill, slippage: Decimal) -> Row:
     fill_id, time_ms, quantity, price, fee, fee_currency, fee_value = fill
     return (
         order_id,
@@ -83,12 +142,12 @@ def fill_row(book: int | None, order_id: str, fill: Fill, slippage: Decimal) -> 
         fee_currency,
         str(fee_value),
         str(slippage),
-        book,
+        market,
     )
 
 
-def payment_row(book: int | None, payment: Payment) -> Row:
-    return book, payment.id, payment.time_ms, str(payment.amount)
+def payment_row(market: int, payment: Payment) -> Row:
+    return market, payment.id, payment.time_ms, str(payment.amount)
 
 
 def put(connection: sqlite3.Connection, table: str, rows: Sequence[Row]) -> None:

@@ -1,6 +1,6 @@
--- Format 1. Times are UTC milliseconds, days count from 1970-01-01, and money and quantities are
--- decimal text. `book` is a row of `books`; NULL means the whole account. Key columns come first,
--- or SQLite 3.40's integrity check reports NULLs that are not there.
+-- Format 2. Times are UTC milliseconds, days count from 1970-01-01, and money and quantities are
+-- decimal text. `market` is a row of `markets`. `book` is a row of `books`, or NULL for the whole
+-- account. Key columns come first, or SQLite 3.40's integrity check reports NULLs that are not there.
 
 -- Facts of the run, as JSON. It is bound to its mode, venue, account and fill.
 CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
@@ -8,12 +8,21 @@ CREATE TABLE run (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 -- `terms` is a BookTerms as JSON.
 CREATE TABLE books (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, terms TEXT NOT NULL);
 
+-- The instruments of the books. `terms` is a MarketTerms as JSON.
+CREATE TABLE markets (
+    id INTEGER PRIMARY KEY,
+    book INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    terms TEXT NOT NULL,
+    UNIQUE (book, name)
+);
+
 -- What a restart needs, as JSON. It is written in the same transaction as the rows that led to it.
 CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
 -- Every bar that a policy could read, history included. `time_ms` is the bar's open.
 CREATE TABLE bars (
-    book INTEGER NOT NULL,
+    market INTEGER NOT NULL,
     time_ms INTEGER NOT NULL,
     open REAL NOT NULL,
     high REAL NOT NULL,
@@ -22,19 +31,20 @@ CREATE TABLE bars (
     volume REAL NOT NULL,
     roll_ratio REAL NOT NULL,
     funding_rate REAL NOT NULL,
-    PRIMARY KEY (book, time_ms)
+    carry REAL NOT NULL DEFAULT 0,
+    PRIMARY KEY (market, time_ms)
 ) WITHOUT ROWID;
 
 CREATE TABLE decisions (
-    book INTEGER NOT NULL,
+    market INTEGER NOT NULL,
     time_ms INTEGER NOT NULL,  -- of the bar that was decided on
     trading_day INTEGER NOT NULL,
     model TEXT NOT NULL,       -- a bundle's id, or the name of a fixed rule
     target REAL,               -- the policy's own; NULL if it gave no finite one
-    position TEXT NOT NULL,    -- position and equity as they stood at the bar's close
+    position TEXT NOT NULL,    -- the position, and the book's equity, at the bar's close
     equity TEXT NOT NULL,
     limits TEXT NOT NULL,      -- what kept the position from the target, separated by commas
-    PRIMARY KEY (book, time_ms)
+    PRIMARY KEY (market, time_ms)
 ) WITHOUT ROWID;
 
 CREATE TABLE orders (
@@ -46,7 +56,7 @@ CREATE TABLE orders (
     limit_price TEXT,
     reduce_only INTEGER NOT NULL,
     stop_price TEXT,
-    book INTEGER NOT NULL,
+    market INTEGER NOT NULL,
     decision_ms INTEGER NOT NULL,
     reason TEXT NOT NULL,  -- target, roll, trim, flatten or stop
     status TEXT NOT NULL   -- pending, open, filled, cancelled, refused, absent or withdrawn
@@ -62,17 +72,31 @@ CREATE TABLE fills (
     fee_currency TEXT NOT NULL,
     fee_value TEXT NOT NULL,  -- this and slippage are in the instrument's currency
     slippage TEXT NOT NULL,
-    book INTEGER NOT NULL,
+    market INTEGER NOT NULL,
     PRIMARY KEY (order_id, id)
 ) WITHOUT ROWID;
 
 CREATE TABLE payments (
-    book INTEGER NOT NULL,
+    market INTEGER NOT NULL,
     id TEXT NOT NULL,
     time_ms INTEGER NOT NULL,
     amount TEXT NOT NULL,
-    PRIMARY KEY (book, id)
+    PRIMARY KEY (market, id)
 ) WITHOUT ROWID;
+
+-- Changes of the account that no fill or payment made. `kind` is listed, declared or unlisted for
+-- a transfer, and unexplained for a book's part of a loss that nothing explains, or its return.
+CREATE TABLE transfers (
+    id TEXT PRIMARY KEY,
+    time_ms INTEGER NOT NULL,
+    book INTEGER,
+    kind TEXT NOT NULL,
+    amount TEXT NOT NULL
+) WITHOUT ROWID;
+
+-- A large backtest's bars, decisions, orders, fills and payments. Each part is a Parquet file with
+-- the columns of the table that it names, and floats for money. A row of that table outranks it.
+CREATE TABLE parts (id INTEGER PRIMARY KEY, name TEXT NOT NULL, parquet BLOB NOT NULL);
 
 -- `kind` is an EventKind, and `subject` the switch, model or order that it concerns.
 CREATE TABLE events (

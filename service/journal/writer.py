@@ -2,31 +2,36 @@
 
 import json
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from decimal import Decimal
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
-from pydantic import TypeAdapter
 
 from adapters.bars import Bar
 from adapters.market import Fill, Payment
 from adapters.support.wording import storable
 from service.errors import UserError
-from service.events import Event, EventKind, Listener
-from service.journal.reading import read_bars, read_terms
-from service.journal.rows import Decision, OrderRecord, Row, fill_row, payment_row, put
-from service.journal.terms import BookTerms
+from service.events import Event, EventKind, Listener, State
+from service.journal.reading import read_state, state_adapter
+from service.journal.rows import (
+    BookTerms,
+    Decision,
+    MarketTerms,
+    OrderRecord,
+    Row,
+    fill_row,
+    payment_row,
+    put,
+)
 
-State = TypeVar("State")
 Clock = Callable[[], int]  # UTC milliseconds
 
-# A book's past rows would be misread if one of these changed.
+# Past rows would be misread if one of these changed.
 _BOUND_TERMS = ("instrument", "multiplier", "interval_ms", "strategy", "capital")
 
-_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _log = structlog.get_logger()
 
 
@@ -39,9 +44,9 @@ class Journal:
         if simulated:  # a power cut may then cost the last batches, but never corrupts the file
             connection.execute("PRAGMA synchronous = NORMAL")
         self.listeners: list[Listener] = []
-        self.account = Page(self, None, None)
-        self._pages = [self.account]
-        self._unsaved: list[Page] = []  # the pages of a commit that failed
+        self.account = Recorder(self, "account")
+        self._recorders = [self.account]
+        self._unsaved: list[Recorder] = []  # such as those of a commit that failed
         self._events: list[Row] = []
         self._replies: list[tuple[str, int]] = []
 
@@ -63,27 +68,17 @@ class Journal:
         row = self.connection.execute("SELECT value FROM run WHERE key = ?", (key,)).fetchone()
         return json.loads(row[0])
 
-    def stored_terms(self) -> dict[str, BookTerms]:
-        return {terms.name: terms for terms in read_terms(self.connection).values()}
+    def open_book(self, terms: BookTerms) -> "Recorder":
+        book_id = self._store_terms("books", terms.name, {"name": terms.name}, asdict(terms))
+        self._recorders.append(Recorder(self, f"book/{book_id}", self.account, book_id, terms.name))
+        return self._recorders[-1]
 
-    def open_book(self, terms: BookTerms) -> "Page":
-        row = self.connection.execute("SELECT terms FROM books WHERE name = ?", (terms.name,))
-        for (stored,) in row.fetchall():
-            _check_same_book(json.loads(stored), asdict(terms))
-        (book_id,) = self.connection.execute(
-            "INSERT INTO books (name, terms) VALUES (?, ?) "
-            "ON CONFLICT (name) DO UPDATE SET terms = excluded.terms RETURNING id",
-            (terms.name, json.dumps(asdict(terms))),
-        ).fetchone()
-        self._pages.append(Page(self, book_id, terms.name))
-        return self._pages[-1]
-
-    def load_state(self, book: str | None, part: str, kind: type[State]) -> State | None:
-        row = self.connection.execute(
-            "SELECT value FROM state WHERE key = ?", (_state_key(book, part),)
-        ).fetchone()
-        state: State | None = _adapter(kind).validate_json(row[0]) if row else None
-        return state
+    def open_market(self, book: "Recorder", terms: MarketTerms) -> "Recorder":
+        keys = {"book": book.book_id, "name": terms.name}
+        market_id = self._store_terms("markets", str(book.book_name), keys, asdict(terms))
+        scope = f"market/{market_id}"
+        self._recorders.append(Recorder(self, scope, book, book.book_id, book.book_name, market_id))
+        return self._recorders[-1]
 
     def record(self, event: Event, book_id: int | None) -> None:
         row = None, event.time_ms, book_id, event.kind.value, event.subject, event.detail
@@ -100,48 +95,78 @@ class Journal:
     def answer(self, command_id: int, reply: str) -> None:
         self._replies.append((reply, command_id))
 
-    def commit(self, pages: Iterable["Page"] | None = None) -> None:
+    def hold_over(self, recorders: Iterable["Recorder"]) -> None:
+        self._unsaved = list(dict.fromkeys([*self._unsaved, *recorders]))
+
+    def commit(self, recorders: Iterable["Recorder"] | None = None) -> None:
         """Write all or nothing. After a failure, such as a full disk, the rows stay in memory.
 
         They then go with the next commit, whichever book makes it.
         """
-        self._unsaved = pages = list(dict.fromkeys([*(pages or self._pages), *self._unsaved]))
+        self.hold_over(recorders or self._recorders)
         with self.connection:
-            states = [page.write() for page in pages]
+            states = [recorder.write() for recorder in self._unsaved]
             put(self.connection, "events", self._events)
             for reply in self._replies:
                 self.connection.execute("UPDATE commands SET reply = ? WHERE id = ?", reply)
-        for page, written in zip(pages, states, strict=True):
-            page.forget_rows(written)
+        for recorder, written in zip(self._unsaved, states, strict=True):
+            recorder.forget_rows(written)
         self._unsaved = []
         self._events.clear()
         self._replies.clear()
 
+    def _store_terms(
+        self, table: str, book: str, keys: Mapping[str, object], terms: Mapping[str, object]
+    ) -> int:
+        names, marks = ", ".join(keys), ", ".join("?" * len(keys))
+        earlier = f"SELECT terms FROM {table} WHERE ({names}) = ({marks})"  # noqa: S608
+        for (text,) in self.connection.execute(earlier, [*keys.values()]).fetchall():
+            stored = json.loads(text)
+            for term in _BOUND_TERMS:
+                if stored.get(term) != terms.get(term):
+                    raise UserError(
+                        f"Book {book!r} was begun with {term} = {stored[term]}, and cannot go on "
+                        f"with {terms[term]}. Restore the setting, or use a new state_dir."
+                    )
+        (row_id,) = self.connection.execute(
+            f"INSERT INTO {table} ({names}, terms) VALUES ({marks}, ?) "  # noqa: S608
+            f"ON CONFLICT ({names}) DO UPDATE SET terms = excluded.terms RETURNING id",
+            [*keys.values(), json.dumps(terms)],
+        ).fetchone()
+        return int(row_id)
 
-class Page:
-    """One book's part of the journal, or the account's.
+
+class Recorder:
+    """The part of the journal that the account, one book or one market writes.
 
     Change a tracked state and add the rows that explain it with no `await` in between.
     """
 
-    def __init__(self, journal: Journal, book_id: int | None, name: str | None) -> None:
-        self.journal = journal
-        self.book_id = book_id
-        self.name = name
-        self.clock = journal.clock
-        self.bars: list[Bar] = []
-        self._decisions: dict[int, Decision] = {}
-        self._orders: dict[str, OrderRecord] = {}
-        self._fills: list[Row] = []
-        self._payments: list[Payment] = []
+    def __init__(
+        self,
+        journal: Journal,
+        scope: str,
+        parent: "Recorder | None" = None,
+        book_id: int | None = None,
+        book_name: str | None = None,
+        market_id: int = 0,
+    ) -> None:
+        self._journal = journal
+        self._scope = scope
+        self._with_parents: list[Recorder] = [self, *(parent._with_parents if parent else ())]
+        self.book_id, self.book_name, self.market_id = book_id, book_name, market_id
+        self._rows = defaultdict[str, list[Row]](list)
+        self._changing: dict[int | str, Decision | OrderRecord] = {}  # made rows when written
         self._states: dict[str, Any] = {}
         self._written: dict[str, str] = {}
 
+    def clock(self) -> int:
+        return self._journal.clock()
+
     def track(self, part: str, first_state: State) -> State:
-        """Return the stored state, or `first_state`. Whatever it then holds is committed."""
-        stored = self.journal.load_state(self.name, part, type(first_state))
-        state = first_state if stored is None else stored
-        self._states[_state_key(self.name, part)] = state
+        key = f"{self._scope}/{part}"
+        stored = read_state(self._journal.connection, key, type(first_state))
+        state = self._states[key] = first_state if stored is None else stored
         return state
 
     def last_bars(self, count: int) -> list[Bar]:
@@ -150,64 +175,72 @@ class Page:
     def bars_after(self, time_ms: int, count: int) -> list[Bar]:
         return self._read_bars("AND time_ms > ? ORDER BY time_ms LIMIT ?", time_ms, count)
 
-    def _read_bars(self, clause: str, *values: int) -> list[Bar]:
-        return read_bars(self.journal.connection, self.book_id, clause, *values)
+    def fill_ids_since(self, time_ms: int) -> set[str]:
+        query = "SELECT id FROM fills WHERE market = ? AND time_ms >= ?"
+        stored = self._journal.connection.execute(query, (self.market_id, time_ms))
+        return {row[0] for row in stored} | {str(row[1]) for row in self._rows["fills"]}
 
-    def save_decision(self, decision: Decision) -> None:
-        self._decisions[decision.time_ms] = decision
+    def has_order(self, order_id: str) -> bool:
+        stored = self._journal.connection.execute("SELECT 1 FROM orders WHERE id = ?", (order_id,))
+        return order_id in self._changing or stored.fetchone() is not None
 
-    def save_order(self, record: OrderRecord) -> None:
-        self._orders[record.order.id] = record
+    def add_rows(self, table: str, rows: Iterable[Row]) -> None:
+        self._rows[table] += rows
+
+    def add_bar(self, bar: Bar) -> None:
+        self._rows["bars"].append((self.market_id, *bar))
 
     def add_fill(self, fill: Fill, slippage: Decimal, order_id: str) -> None:
-        self._fills.append(fill_row(self.book_id, order_id, fill, slippage))
+        self._rows["fills"].append(fill_row(self.market_id, order_id, fill, slippage))
 
     def add_payment(self, payment: Payment) -> None:
-        self._payments.append(payment)
+        self._rows["payments"].append(payment_row(self.market_id, payment))
+
+    def save_decision(self, decision: Decision) -> None:
+        self._changing[decision.time_ms] = decision
+
+    def save_order(self, record: OrderRecord) -> None:
+        self._changing[record.order.id] = record
 
     def event(self, kind: EventKind, subject: str = "", detail: str = "") -> None:
-        event = Event(self.clock(), self.name, kind, subject, storable(detail))
-        self.journal.record(event, self.book_id)
+        event = Event(self.clock(), self.book_name, kind, subject, storable(detail))
+        self._journal.record(event, self.book_id)
 
     def announce(self, kind: EventKind, **values: Decimal | float | str | None) -> None:
-        plain = {key: f"{v:f}" if isinstance(v, Decimal) else v for key, v in values.items()}
-        self.journal.announce(Event(self.clock(), self.name, kind, values=plain))
+        if self._journal.listeners:
+            plain = {key: f"{v:f}" if isinstance(v, Decimal) else v for key, v in values.items()}
+            self._journal.announce(Event(self.clock(), self.book_name, kind, values=plain))
+
+    def commit_with(self, other: "Recorder") -> None:
+        """Have both go with the next commit, since one change has touched the state of each."""
+        self._journal.hold_over([self, other])
 
     def secure(self) -> None:
-        """Return only once this page, and any latch of the account's, is on disk."""
-        if not self.journal.simulated:
-            self.journal.commit((self, self.journal.account))
+        """Return only once this part, and the latches of those above it, are on disk."""
+        if not self._journal.simulated:
+            self._journal.commit(self._with_parents)
 
     def write(self) -> dict[str, str]:
-        """Add this page to the open transaction. Return the states that it held."""
-        connection, book = self.journal.connection, self.book_id
-        put(connection, "bars", [(book, *bar) for bar in self.bars])
-        put(connection, "decisions", [each.row(book) for each in self._decisions.values()])
-        put(connection, "orders", [each.row(book) for each in self._orders.values()])
-        put(connection, "fills", self._fills)
-        put(connection, "payments", [payment_row(book, each) for each in self._payments])
+        """Add this part to the open transaction. Return the states that it held."""
+        connection = self._journal.connection
+        for table, rows in self._rows.items():
+            put(connection, table, rows)
+        for table, kind in (("decisions", Decision), ("orders", OrderRecord)):
+            changed = (each for each in self._changing.values() if isinstance(each, kind))
+            put(connection, table, [each.row(self.market_id) for each in changed])
         states = {
-            key: _adapter(type(state)).dump_json(state).decode()
+            key: state_adapter(type(state)).dump_json(state).decode()
             for key, state in self._states.items()
         }
-        changed = [item for item in states.items() if self._written.get(item[0]) != item[1]]
-        put(connection, "state", changed)
+        put(connection, "state", [x for x in states.items() if self._written.get(x[0]) != x[1]])
         return states
 
     def forget_rows(self, written_states: dict[str, str]) -> None:
         self._written = written_states
-        for rows in (self.bars, self._decisions, self._orders, self._fills, self._payments):
-            rows.clear()
+        self._rows.clear()
+        self._changing.clear()
 
-
-def _state_key(book: str | None, part: str) -> str:
-    return part if book is None else f"{book}/{part}"
-
-
-def _check_same_book(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    for term in _BOUND_TERMS:
-        if stored[term] != given[term]:
-            raise UserError(
-                f"Book {given['name']!r} was begun with {term} = {stored[term]}, and cannot go on "
-                f"with {given[term]}. Restore the setting, or use a new state_dir."
-            )
+    def _read_bars(self, clause: str, *values: int) -> list[Bar]:
+        query = f"SELECT {', '.join(Bar._fields)} FROM bars WHERE market = ? {clause}"  # noqa: S608
+        rows = self._journal.connection.execute(query, (self.market_id, *values))
+        return list(map(Bar._make, rows))

@@ -1,14 +1,17 @@
 """Runs each retrain as an APScheduler job."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import UTC
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
-from service.engine.book import Book
-from service.engine.hooks import HistorySource
 from service.models.process import TrainingProcess
+from service.models.registry import ModelRegistry
+from service.models.windows import History
+
+HistorySource = Callable[[], Awaitable[Sequence[History]]]  # one for each market of a book
 
 
 class RetrainScheduler:
@@ -29,19 +32,19 @@ class RetrainScheduler:
         await asyncio.sleep(0)  # The shutdown is only queued.
         self._process.stop()
 
-    def request(self, book: Book, history: HistorySource) -> asyncio.Future[None]:
+    def request(self, models: ModelRegistry, history: HistorySource) -> asyncio.Future[None]:
         """Start the book's retrain. Its loop asks for no other until this one is done."""
         done = asyncio.get_running_loop().create_future()
-        self._scheduler.add_job(self._retrain, args=(book, history, done))
+        self._scheduler.add_job(self._retrain, args=(models, history, done))
         return done
 
     async def _retrain(
-        self, book: Book, history: HistorySource, done: asyncio.Future[None]
+        self, models: ModelRegistry, history: HistorySource, done: asyncio.Future[None]
     ) -> None:
         # When the daemon stops, it cancels this job, and a loop that waits cancels `done`.
         with suppress(asyncio.CancelledError, asyncio.InvalidStateError):
             try:
-                await book.keeper.retrain(await history(), self._process)
+                await models.retrain(await history(), self._process)
             except Exception as error:
                 done.set_exception(error)
             else:

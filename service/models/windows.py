@@ -21,7 +21,7 @@ def adjusted_prices(bars: Bars) -> Prices:
     if (bars.roll_ratio != 1).any():
         factor = np.cumprod(bars.roll_ratio)
         columns = bars.open * factor, bars.high * factor, bars.low * factor, bars.close * factor
-    carry = np.nan_to_num(getattr(bars, "carry", 0.0))
+    carry = np.nan_to_num(bars.carry)
     return Prices(*columns, bars.volume, carry - bars.funding_rate * (_YEAR_MS / bars.interval_ms))
 
 

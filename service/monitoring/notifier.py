@@ -12,7 +12,7 @@ from service.control.commands import Control
 from service.events import Event, EventKind
 from service.monitoring.channel import Channel, Note
 from service.monitoring.summary import summary
-from service.status import Switch
+from service.status import NEEDS_RESUME, Switch
 
 _FAULTS = (
     EventKind.FAULT,
@@ -20,8 +20,14 @@ _FAULTS = (
     EventKind.ORDER_REFUSED,
     EventKind.RETRAIN_FAILED,
 )
+_ALWAYS = (
+    EventKind.EXIT_OVERDUE,
+    EventKind.OUTSIDE_TRADE,
+    EventKind.TRANSFER,
+    EventKind.UNEXPLAINED_LOSS,
+)
 # These can flap from one bar to the next, so they are rationed as faults are.
-_PASSING_SWITCHES = (Switch.STALE_BARS, Switch.MODEL_OUTPUT, Switch.UNVALUED, Switch.UNPROTECTED)
+_PASSING_SWITCHES = set(Switch) - NEEDS_RESUME - {Switch.DAILY_LOSS}
 
 
 class Notifier:
@@ -72,6 +78,8 @@ class Notifier:
             if event.subject not in _PASSING_SWITCHES:
                 return True
             return event.kind is EventKind.SWITCH_ON and self._is_due(event, event.subject)
+        if event.kind in _ALWAYS:
+            return True
         topic = event.subject if event.kind is EventKind.FAULT else ""
         return event.kind in _FAULTS and self._is_due(event, topic)
 

@@ -56,6 +56,11 @@ BOOK: list[Series[BookStatus]] = [
         label="outcome",
     ),
     Series("unknown_orders", "Orders of unknown outcome", lambda book: book.unknown_orders),
+    Series(
+        "exit_age_seconds",
+        "For how long a halt has been trying to flatten; 0 otherwise",
+        lambda book: book.exit_age_s or 0,
+    ),
     Series("fills_total", "Fills", lambda book: book.fills),
     Series("traded_value_total", "The value of all fills", lambda book: book.traded_value),
     Series("fees", "Fees so far; a rebate lowers it", lambda book: book.fees),
@@ -129,5 +134,13 @@ DAEMON: list[Series[Status]] = [
         lambda run: run.time_ms / 1000,
     ),
     Series("clock_skew_seconds", "The local clock minus the venue's", lambda run: run.clock_skew_s),
+    Series(
+        "venue_equity", "The whole account, as the venue values it", lambda run: run.venue_equity
+    ),
+    Series(
+        "expected_venue_equity",
+        "The whole account, by our own records",
+        lambda run: run.expected_venue_equity,
+    ),
     Series("venue_reconnects_total", "Lost connections made again", lambda run: run.reconnects),
 ]

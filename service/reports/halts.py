@@ -7,8 +7,7 @@ import numpy as np
 
 from service.events import EventKind
 from service.reports.record import RecordedEvent, Track
-from service.status import Switch
-from service.trading.switches import NEEDS_RESUME
+from service.status import NEEDS_RESUME, Switch
 
 _DUST = 0.01  # of equity: what a flattened account may be left with
 

@@ -4,7 +4,6 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,45 +11,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from service.errors import UserError
-from service.journal.reading import read_facts, read_terms
-from service.journal.terms import BookTerms
+from service.journal.reading import read_facts, read_markets, read_terms
+from service.journal.rows import OUTSIDE, BookTerms, MarketTerms
+from service.journal.tables import read_table
 from strategies.evaluation.performance import Curve, divided, last_of_each
 from strategies.evaluation.spread import half_step_bps
 from strategies.policy import Floats, Integers
 
-_DECISIONS = """
-    SELECT time_ms, trading_day, close, target, CAST(position AS REAL), CAST(equity AS REAL)
-    FROM decisions JOIN bars USING (book, time_ms) WHERE book = ? ORDER BY time_ms
-"""
-_NEXT_MODEL = """
-    SELECT time_ms, model FROM decisions
-    WHERE book = ? AND time_ms > ? AND model IS NOT ? ORDER BY time_ms LIMIT 1
-"""
-_FILLS = """
-    SELECT book, time_ms, abs(quantity), abs(quantity * price),
-        CAST(fee_value AS REAL), CAST(slippage AS REAL),
-        CAST(quantity AS REAL), CAST(price AS REAL), order_id = 'outside'
-    FROM fills
-"""
-_FILL_FIELDS = (
-    "book",
-    "time_ms",
-    "size",
-    "value",
-    "fee",
-    "slippage",
-    "quantity",
-    "price",
-    "outside",
-)
-_FILL = np.dtype([(name, "f8") for name in _FILL_FIELDS])
-_FILLED_ORDERS = """
-    SELECT book, count(*)
-    FROM (SELECT book FROM fills WHERE order_id != 'outside' GROUP BY order_id) GROUP BY book
-"""
-_ROLLS = """
-    SELECT time_ms, roll_ratio FROM bars WHERE book = ? AND roll_ratio != 1 ORDER BY time_ms
-"""
+_DECISIONS = ("market", "time_ms", "trading_day", "model", "target", "position", "equity")
+_FILLS = ("market", "time_ms", "order_id", "quantity", "price", "fee_value", "slippage")
+_FILL_FIELDS = ("time_ms", "size", "value", "fee", "slippage", "quantity", "price", "outside")
 _EVENTS = """
     SELECT time_ms, name, kind, subject, detail
     FROM events LEFT JOIN books ON book = books.id ORDER BY events.id
@@ -84,13 +54,44 @@ class Track:
 
 
 @dataclass(frozen=True)
+class MarketRecord:
+    """One market of a book. Its arrays have one entry per decision."""
+
+    terms: MarketTerms
+    time_ms: Integers
+    trading_day: Integers
+    close: Floats
+    held_price: Floats  # the close without roll gaps, in the first contract's prices
+    target: Floats  # NaN where the policy gave none
+    position: Floats
+    equity: Floats  # the whole book's
+    model: pl.Series = field(repr=False)
+    # By time. Fills have order_id, symbol, reason, quantity, price, fee_value and slippage.
+    fills: pl.DataFrame = field(repr=False)
+    payments: pl.DataFrame = field(repr=False)
+
+
+@dataclass(frozen=True)
 class BookRecord:
     terms: BookTerms
     track: Track
-    close: Floats
-    target: Floats  # NaN where the policy gave none
-    position: Floats
-    model: pl.Series = field(repr=False)
+    markets: list[MarketRecord]
+
+    @property
+    def close(self) -> Floats:
+        return self.markets[0].close
+
+    @property
+    def target(self) -> Floats:
+        return self.markets[0].target
+
+    @property
+    def position(self) -> Floats:
+        return self.markets[0].position
+
+    @property
+    def model(self) -> pl.Series:
+        return self.markets[0].model
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class RunRecord:
     books: list[BookRecord]
     total: Track
     events: list[RecordedEvent]
+    transfers: pl.DataFrame = field(repr=False)  # time_ms, id, book (a name, or null), kind, amount
 
     @cached_property
     def events_by_book(self) -> dict[str, list[RecordedEvent]]:
@@ -114,73 +116,103 @@ def read_run(connection: sqlite3.Connection) -> RunRecord:
     """Read a journal as it stood at one instant, since a daemon may be writing to it."""
     connection.execute("SAVEPOINT reading")
     try:
-        facts = read_facts(connection)
-        books = _read_books(connection)
+        facts, terms = read_facts(connection), read_terms(connection)
+        markets = _read_markets(connection)
         events = [RecordedEvent(*row) for row in connection.execute(_EVENTS)]
-    except sqlite3.DatabaseError as error:
+        transfers = read_table(connection, "transfers")
+    except (sqlite3.DatabaseError, pl.exceptions.PolarsError) as error:
         raise UserError(f"The journal is damaged: {error}. Restore it from a copy.") from error
     connection.execute("RELEASE reading")
-    if not books:
+    if not terms:
         raise UserError("The journal holds no book yet. Try again once the daemon has started.")
-    return RunRecord(facts, books, _total(books), events)
+    books = [BookRecord(terms[x], _track(terms[x], markets[x]), markets[x]) for x in terms]
+    names = pl.col("book").replace_strict({x: terms[x].name for x in terms}, return_dtype=pl.String)
+    return RunRecord(facts, books, _total(books), events, transfers.with_columns(names))
 
 
-def _read_books(connection: sqlite3.Connection) -> list[BookRecord]:
-    fills = _by_time(_numbers(connection.execute(_FILLS)).view(_FILL).ravel())
-    orders = dict(connection.execute(_FILLED_ORDERS))
-    funding = dict(connection.execute("SELECT book, total(amount) FROM payments GROUP BY book"))
-    return [
-        _read_book(
-            connection,
-            book,
-            terms,
-            fills.compress(fills["book"] == book),
-            orders.get(book, 0),
-            funding.get(book, 0.0),
-        )
-        for book, terms in read_terms(connection).items()
+def _read_markets(connection: sqlite3.Connection) -> dict[int, list[MarketRecord]]:
+    """Return them by book."""
+    orders = read_table(connection, "orders", ("id", "time_ms", "symbol", "reason"))
+    tables = [
+        read_table(connection, "decisions", _DECISIONS),
+        read_table(connection, "bars", ("market", "time_ms", "close", "roll_ratio")),
+        _with_orders(read_table(connection, "fills", _FILLS), orders),
+        read_table(connection, "payments"),
     ]
+    markets = read_markets(connection)
+    books: dict[int, list[MarketRecord]] = {}
+    split = [x.partition_by("market", as_dict=True) if markets[1:] else {} for x in tables]
+    for market_id, book_id, terms in markets:
+        own = (
+            parts.get((market_id,), table.clear() if markets[1:] else table)
+            for table, parts in zip(tables, split, strict=True)
+        )
+        books.setdefault(book_id, []).append(_market(terms, *own))
+    return books
 
 
-def _read_book(
-    connection: sqlite3.Connection,
-    book: int,
-    terms: BookTerms,
-    fills: NDArray[np.void],
-    orders: int,
-    funding: float,
-) -> BookRecord:
-    columns = _numbers(connection.execute(_DECISIONS, (book,))).T
-    time_ms, day = columns[:2].astype(np.int64, order="C")
-    close, target, position, equity = columns[2:].copy()
-    capital, multiplier = float(terms.capital), float(terms.multiplier)
-    price = close * _roll_factors(connection, book, time_ms)
-    fills["value"] *= multiplier
-    curves = Curve(capital, equity, day), Curve.holding(capital, price, day)
-    held_value = position * close * multiplier
-    track = Track(time_ms, *curves, held_value, fills, orders, funding, half_step_bps(close))
-    return BookRecord(terms, track, close, target, position, _models(connection, book, time_ms))
+def _with_orders(fills: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
+    if fills["order_id"].equals(orders["id"]):  # as in any backtest, which spares the join
+        return fills.hstack(orders.select("symbol", "reason"))
+    named = orders.select("symbol", "reason", order_id="id")
+    return fills.join(named, on="order_id", how="left", maintain_order="left")
 
 
-def _numbers(cursor: sqlite3.Cursor) -> Floats:
-    """Return the rows as floats, which hold any time in milliseconds exactly. NULL is NaN."""
-    cells = np.fromiter(chain.from_iterable(cursor), np.float64)
-    return cells.reshape(-1, len(cursor.description))
+def _market(
+    terms: MarketTerms,
+    decisions: pl.DataFrame,
+    bars: pl.DataFrame,
+    fills: pl.DataFrame,
+    payments: pl.DataFrame,
+) -> MarketRecord:
+    time_ms, day, target, position, equity = (
+        decisions[name].to_numpy()
+        for name in ("time_ms", "trading_day", "target", "position", "equity")
+    )
+    rows = bars["time_ms"].to_numpy().searchsorted(time_ms)
+    close = bars["close"].to_numpy()[rows]
+    held_price = close * np.cumprod(bars["roll_ratio"].to_numpy())[rows]
+    columns = time_ms, day, close, held_price, target, position, equity, decisions["model"]
+    return MarketRecord(terms, *columns, fills, payments)
 
 
-def _models(connection: sqlite3.Connection, book: int, time_ms: Integers) -> pl.Series:
-    """Return each decision's model. They change seldom, so only the changes are fetched."""
-    changes = [(np.iinfo(np.int64).min, None)]
-    while change := connection.execute(_NEXT_MODEL, (book, *changes[-1])).fetchone():
-        changes.append(change)
-    since_ms, names = zip(*changes, strict=True)
-    return pl.Series(names, dtype=pl.String)[np.searchsorted(since_ms, time_ms, side="right") - 1]
+def _track(terms: BookTerms, markets: list[MarketRecord]) -> Track:
+    """A book of several markets has an entry at each bar of any of them."""
+    capital = float(terms.capital)
+    times = np.concatenate([market.time_ms for market in markets])
+    order = np.argsort(times, kind="stable")
+    moments = order[last_of_each(times[order])]
+    time_ms = times[moments]
+    equity = np.concatenate([market.equity for market in markets])[moments]
+    day = np.maximum.accumulate(np.concatenate([x.trading_day for x in markets])[moments])
+    held_value, holding = np.zeros(len(time_ms)), np.zeros(len(time_ms))
+    for market in markets:
+        value = market.position * market.close * float(market.terms.multiplier)
+        rows = market.time_ms.searchsorted(time_ms, side="right")
+        held_value += np.append(0.0, np.abs(value) if markets[1:] else value)[rows]
+        holding += np.append(1.0, market.held_price / market.held_price[:1])[rows]
+    fills = _by_time(np.concatenate([_fill_figures(market) for market in markets]))
+    ours = (market.fills["order_id"] for market in markets)
+    return Track(
+        time_ms,
+        Curve(capital, equity, day),
+        Curve.holding(capital, holding, day),
+        held_value,
+        fills,
+        sum(ids.filter(ids != OUTSIDE).n_unique() for ids in ours),
+        sum(float(market.payments["amount"].sum()) for market in markets),
+        min(half_step_bps(market.close) for market in markets),
+    )
 
 
-def _roll_factors(connection: sqlite3.Connection, book: int, time_ms: Integers) -> Floats:
-    """Return what restates each close in the first contract's prices."""
-    since_ms, ratios = _numbers(connection.execute(_ROLLS, (book,))).T
-    return np.cumprod([1.0, *ratios])[np.searchsorted(since_ms, time_ms, side="right")]
+def _fill_figures(market: MarketRecord) -> NDArray[np.void]:
+    fills, size = market.fills, market.fills["quantity"].abs()
+    value = size * fills["price"].abs() * float(market.terms.multiplier)
+    columns = fills["time_ms"], size, value, *fills["fee_value", "slippage", "quantity", "price"]
+    figures = np.empty(fills.height, [(name, "f8") for name in _FILL_FIELDS])
+    for name, column in zip(_FILL_FIELDS, (*columns, fills["order_id"] == OUTSIDE), strict=True):
+        figures[name] = column.to_numpy()
+    return figures
 
 
 def _by_time(fills: NDArray[np.void]) -> NDArray[np.void]:

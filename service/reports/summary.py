@@ -8,7 +8,7 @@ import numpy as np
 
 from adapters.times.intervals import format_interval
 from service.events import EventKind
-from service.journal.terms import BookTerms
+from service.journal.rows import BookTerms
 from service.reports.formats import how_often, stamps
 from service.reports.halts import Halt, final_halt, halts_in, is_halt, until_flat
 from service.reports.record import BookRecord, RecordedEvent, RunRecord, Track
@@ -17,7 +17,7 @@ from strategies.evaluation.performance import Curve, calendar_periods
 from strategies.evaluation.significance import weigh_evidence
 
 IN_SAMPLE = "in-sample"
-PLAIN_FILE_NOTE = (
+INDEX_NOTE = (
     "These are the prices of an index, which cannot itself be traded. Its future or fund trades "
     "at other prices, so the real result would differ."
 )
@@ -199,8 +199,8 @@ def _notices(books: Sequence[BookRecord], events: Sequence[RecordedEvent]) -> Su
         text = f"{event.book}: {event.detail}" if event.book and len(books) > 1 else event.detail
         (in_sample if event.subject == IN_SAMPLE else notices).append(text)
     notices += _incidents(events)
-    if any(book.terms.plain_file for book in books):
-        notices.append(PLAIN_FILE_NOTE)
+    if any(book.terms.is_index for book in books):
+        notices.append(INDEX_NOTE)
     return {"in_sample": in_sample, "notices": notices}
 
 

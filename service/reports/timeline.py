@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.times.hours import DAY_MS
-from service.journal.terms import BookTerms
+from service.journal.rows import BookTerms
 from service.reports import charts
 from service.reports.charts import Figure, Trace
 from service.reports.formats import local_times

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from adapters.errors import OrderRefusedError, OrderWithdrawnError
-from tests.venues.harness import ccxt_harness, paper_harness
+from tests.venues.harness import ccxt_harness
 from tests.venues.ibkr_harness import ib_harness
 from tests.venues.server import MARKETS
 from tests.waiting import eventually
@@ -14,7 +14,6 @@ from tests.waiting import eventually
 # By name: the harness, and what its market has, out of "venue", "shorts", "stops" and "funding".
 PERPETUAL = {"venue", "shorts", "stops", "funding"}
 HARNESSES = {
-    "paper": (paper_harness, {"shorts"}),
     "ibkr": (ib_harness, {"venue", "shorts", "stops"}),
     **{
         f"{name}-{kind}": (

@@ -16,8 +16,8 @@ import numpy as np
 import polars as pl
 
 from service.config.loading import settings_from_options
+from service.config.state_folder import JOURNAL_NAME
 from service.engine.daemon import open_daemon
-from service.journal.database import JOURNAL_NAME
 from tests.benchmarks.processes import TILLERD, cost_of, parser_with_clock
 
 PEERS = {"NautilusTrader": "replay_nautilus.py", "backtrader": "replay_backtrader.py"}

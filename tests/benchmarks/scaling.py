@@ -13,7 +13,7 @@ from pathlib import Path
 import polars as pl
 
 from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS, day_date
-from service.journal.database import JOURNAL_NAME
+from service.config.state_folder import JOURNAL_NAME
 from tests.benchmarks.processes import TILLERD, Cost, cost_of, parser_with_clock
 from tests.benchmarks.replay_peers import BAND, COST_BPS, write_bars
 from tests.venues.rehearsal import Daemon, book

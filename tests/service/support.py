@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -16,9 +17,8 @@ from adapters.files.tape import Tape
 from adapters.market import CostSchedule, Instrument
 from adapters.times.hours import DAY_MS
 from service.config.schema import RiskSettings
-from service.config.specs import BookPlan
-from service.engine.backtest.driver import ReplayBook, replay
-from service.engine.run import RunPlan
+from service.config.specs import BookPlan, ReplayBook, RunPlan
+from service.engine.backtest.driver import replay
 from strategies.catalog import load_strategy
 from tests.servers import running
 from tests.waiting import wait_for
@@ -26,6 +26,11 @@ from tests.waiting import wait_for
 START_MS = 18_262 * DAY_MS  # 2020-01-01
 FREE = Instrument("free", costs=CostSchedule.flat(Decimal(0)))
 TABLES = ("bars", "decisions", "orders", "fills", "payments", "events", "state")
+TOTAL = re.compile(r'("(?:fees|slippage|traded_value|funding)":)"([^"]*)"')
+
+
+def rounded(total):
+    return f"{total[1]}{float(total[2]):.10g}"
 
 
 def candles(rows, interval_ms=DAY_MS):
@@ -55,8 +60,10 @@ def write_csv(path, bars):
 def replay_book(bars, strategy="buy-and-hold", instrument=FREE, start=0, **plan):
     strategy = load_strategy(strategy) if isinstance(strategy, str) else strategy
     plan = {"capital": Decimal(100_000), **plan}
-    return ReplayBook(
-        BookPlan(instrument, bars.interval_ms, strategy, **plan), Tape.of(bars, instrument), start
+    return ReplayBook.of(
+        BookPlan((instrument,), bars.interval_ms, strategy, **plan),
+        Tape.of(bars, instrument),
+        start,
     )
 
 
@@ -123,7 +130,10 @@ class Service:
         self.wait_until(lambda: self.count("decisions") >= wanted)
 
     def journal(self):
-        return {table: self.rows(f"SELECT * FROM {table}") for table in TABLES}
+        """Running totals are sums of floats, whose last digits depend on where a run paused."""
+        tables = {table: self.rows(f"SELECT * FROM {table}") for table in TABLES}
+        tables["state"] = [(key, TOTAL.sub(rounded, text)) for key, text in tables["state"]]
+        return tables
 
 
 def install_plugin(folder, entry_points):

@@ -42,8 +42,8 @@ def test_a_perpetuals_carry_is_minus_its_yearly_funding():
 def test_a_model_of_another_named_market_needs_any_market():
     strategy = load_strategy("rrl")
     model = train_model(strategy, [MarketWindow(bars_of(walk(100, 0).close), PERPETUAL)], seed=0)
-    own = BookPlan(PERPETUAL, DAY_MS, strategy)
-    other = replace(own, instrument=Instrument("ETH/USDT:USDT", "USDT"))
+    own = BookPlan((PERPETUAL,), DAY_MS, strategy)
+    other = replace(own, instruments=(Instrument("ETH/USDT:USDT", "USDT"),))
     assert own.policy_of(model)
     with pytest.raises(UserError, match=r"trained on BTC/USDT:USDT, and this is ETH.*any_market"):
         other.policy_of(model)

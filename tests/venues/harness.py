@@ -1,7 +1,7 @@
-"""What the broker contract needs from each broker, and the harnesses of the paper and ccxt ones.
+"""What the broker contract needs from each broker, and the harnesses of the ccxt ones.
 
 A harness is an async context manager that yields a `Harness`, with 100,000 in cash, a mark of 100
-and no position. `engine` is the venue's matching engine, or None for a broker that has no venue.
+and no position. `engine` is the venue's matching engine.
 """
 
 import time
@@ -12,7 +12,6 @@ from itertools import count
 
 from adapters.crypto.venue import CcxtVenue
 from adapters.market import Instrument, Order
-from service.execution.paper import PaperBroker
 from tests.venues.server import FakeVenue
 from tests.waiting import eventually
 
@@ -52,12 +51,6 @@ class Harness:
             return report if adds_up and report.done else None
 
         return await eventually(whole)
-
-
-@asynccontextmanager
-async def paper_harness():
-    instrument = Instrument("X", "USD", tick=Decimal("0.01"))
-    yield Harness(PaperBroker(instrument), instrument, "X")
 
 
 @asynccontextmanager

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 from service.config.schema import Settings
 from service.engine.backtest import folder as replay_folder
-from service.engine.backtest.driver import ReplayLoop
+from service.engine.backtest.driver import BacktestDriver
 from service.engine.daemon import Daemon, open_daemon
 from strategies.policy import Progress
 
 _PROGRESS_INTERVAL_S = 0.1
+_COMPILING = "Compiling the engine, which takes some seconds and is done only once."
 
 
 def replay_to_folder(
@@ -33,29 +34,29 @@ async def _play(
     settings: Settings, fingerprint: str, progress: Progress, tell: Callable[[str], None]
 ) -> None:
     async with open_daemon(settings) as daemon:
-        loop, journal = daemon.loop, daemon.loop.run.journal
-        assert isinstance(loop, ReplayLoop)
+        driver, journal = daemon.driver, daemon.driver.account.journal
+        assert isinstance(driver, BacktestDriver)
         journal.remember(replay_folder.FINGERPRINT, fingerprint)
         journal.commit()
         for finding in daemon.findings:
             tell(finding)
-        await _serve(daemon, loop, progress)
-        for player in loop.players:
-            player.require_a_window()
+        driver.on_compiling = lambda: tell(_COMPILING)
+        await _serve(daemon, driver, progress)
+        driver.require_a_window()
         replay_folder.remove_results(settings.state_dir)  # any report so far is of a part
         journal.remember(replay_folder.FINISHED, True)
         journal.commit()
 
 
-async def _serve(daemon: Daemon, loop: ReplayLoop, progress: Progress) -> None:
+async def _serve(daemon: Daemon, driver: BacktestDriver, progress: Progress) -> None:
     """Progress goes by the clock: a bar takes microseconds, or as long as its retrain."""
 
     async def show_progress(total: int) -> None:
         while True:
-            progress(total - loop.bars_left, total)
+            progress(total - driver.bars_left, total)
             await asyncio.sleep(_PROGRESS_INTERVAL_S)
 
-    showing = asyncio.create_task(show_progress(loop.bars_left))
+    showing = asyncio.create_task(show_progress(driver.bars_left))
     try:
         await daemon.serve()
     finally:

@@ -1,61 +1,51 @@
-"""The loop on a simulated clock: as fast as possible, or at a chosen number of bars a second."""
+"""The backtest driver: it hands the loop one run of bars at a time, and journals what it did.
+
+Between two runs the journal is whole, so that is where it commits, retrains and takes commands.
+"""
 
 import asyncio
 import math
 import sqlite3
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from adapters.files.tape import Tape
+import numpy as np
+
 from adapters.market import to_decimal
-from adapters.times.hours import day_date
+from adapters.support.waiting import loop_s
 from adapters.times.wall_clock import wall_ms
-from service.config.specs import BookPlan
-from service.engine.backtest.player import Player, SimulatedClock
-from service.engine.book import Book
-from service.engine.hooks import HistorySource, OnDecision, RequestRetrain
-from service.engine.run import Run, RunPlan
+from service.config.specs import ReplayBook, RunPlan
+from service.engine.account import Account
+from service.engine.backtest import loop
+from service.engine.backtest.compiling import Player, Records, pack, unpack
+from service.engine.backtest.loop import NEVER, BookRow, Cursor, Note, Tally
+from service.engine.backtest.records import Announcement, RunRecords
+from service.engine.backtest.source import Source
+from service.engine.book import Book, Market
+from service.engine.ports import Activity, OnDecision, RequestRetrain
 from service.errors import UserError
+from service.events import EventKind
+from service.execution.planning import Trade
+from service.execution.tasks import Alarm
 from service.journal.database import create_or_open
 from service.journal.writer import Journal
 from service.models.candidate import Candidate, Job, make_candidate
+from service.models.registry import ModelRegistry
+from service.models.scheduler import HistorySource
+from service.models.store import ModelStore
 from service.models.windows import History
+from service.portfolio.account import Capital, MarketRules, Position
+from service.risk.loss_limits import LossLimits
+from service.risk.switches import MODEL_OUTPUT, NEW_DAY, OLD_MODEL
+from service.status import Switch
 
-_STEPS_PER_COMMIT = 4000  # about 50 ms of work, which is also how long other tasks may wait
-
-
-@dataclass(frozen=True)
-class ReplayBook:
-    plan: BookPlan  # its instrument is the tape's
-    tape: Tape
-    start: int = 0  # the bars before this index serve as history
-
-    def __post_init__(self) -> None:
-        plan, tape = self.plan, self.tape
-        if self.start >= len(tape.bars):
-            raise UserError(f"{plan.instrument.name} has no bars between the chosen dates.")
-        name, last_day = plan.strategy.name, int(tape.trading_days[-1])
-        if plan.model or not plan.strategy.learns:
-            needed = plan.policy_of(plan.model).lookback_bars
-            if len(tape.bars) < needed:
-                raise UserError(
-                    f"{name} reads {needed} bars for one decision, and the file has "
-                    f"{len(tape.bars)} up to {day_date(last_day)}. Give it a longer file."
-                )
-            return
-        days = History(tape.bars, tape.trading_days).days_before(last_day)
-        if days < plan.schedule.fewest_days:
-            raise UserError(
-                f"{name} trains on at least {plan.schedule.fewest_days} days with bars before it "
-                f"trades, and the file has {days} before {day_date(last_day)}. Give it a longer "
-                "file, or a model from `tillerd train` with --model."
-            )
+# Bars in one run, over all markets. Other tasks wait for a run, and listeners slow it.
+_RUN_BARS, _RUN_BARS_IF_HEARD = 131_072, 2048
+_MOST_BARS_AS_ROWS = 10_000
 
 
-class ReplayLoop:
-    """Every `await` that can suspend lies between two steps, so any commit is a clean restart."""
-
+class BacktestDriver:
     ready = True
     idle_s = 0.0  # it shares the event loop with whoever asks, and waits only on deadlines
 
@@ -64,24 +54,42 @@ class ReplayLoop:
         plan: RunPlan,
         books: Sequence[ReplayBook],
         connection: sqlite3.Connection,
+        store: ModelStore | None = None,
         bars_per_second: float | None = None,
     ) -> None:
-        self._clock = SimulatedClock()
+        self._time_ms = 0  # it stands at a bar's timestamp for the whole of that bar
         self._bars_per_second = bars_per_second
-        self._woken = asyncio.Event()
+        self._alarm = Alarm()
         self._playing: asyncio.Task[None] | None = None
-        self.run = Run(plan, Journal(connection, self._clock.now_ms, simulated=True))
-        self.run.on_command = self._woken.set
-        self.players = [self._add(book) for book in books]
-        self._clock.time_ms = min(player.time_ms for player in self.players)
-        self.run.begin()
+        self._closed_wall_ms: int | None = None
+        self.on_compiling: Callable[[], None] = lambda: None
+        journal = Journal(connection, lambda: self._time_ms, simulated=True)
+        self.account = Account(plan, journal, store)
+        self._sources = [source for book in books for source in self._add(book)]
+        self._time_ms = min(source.time_ms for source in self._sources)
+        total = sum(len(tape.bars) for book in books for tape in book.tapes)
+        as_rows = bars_per_second is not None or total <= _MOST_BARS_AS_ROWS
+        self._records = RunRecords(self.account, as_rows=as_rows)
+        self._player = Player(0 if bars_per_second else self.bars_left, lambda: self.on_compiling())
+        for source in self._sources:
+            if source.is_new:
+                self._records.add_history(source)
+                for note in source.tape.notes:
+                    source.market.recorder.event(EventKind.NOTICE, "data", note)
+        self._records.write()
+        self.account.begin()
 
     @property
     def bars_left(self) -> int:
-        return sum(player.bars_left for player in self.players)
+        return sum(source.bars_left for source in self._sources)
+
+    def activity(self, market: Market) -> Activity:
+        holding = market.holding
+        is_held = market.switches.flattening and not holding.is_dust(holding.quantity)
+        obstacle = f"It holds {holding.quantity:f} until a bar that can be traded."
+        return Activity(True, self._closed_wall_ms, exit_obstacle=obstacle if is_held else None)
 
     async def trade(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
-        """Play until the bars run out, or `stop` is called."""
         self._playing = asyncio.create_task(self._play(retrain, on_decision))
         try:
             await asyncio.wait([self._playing])
@@ -90,75 +98,194 @@ class ReplayLoop:
         if not self._playing.cancelled():
             self._playing.result()
 
+    def wake(self) -> None:
+        self._alarm.ring()
+
     def stop(self) -> None:
         if self._playing:
             self._playing.cancel()
 
-    async def _play(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
-        players, portfolio = self.players, self.run.portfolio
-        steps_per_pause = 1 if self._bars_per_second else _STEPS_PER_COMMIT
-        steps, next_bar_s = 0, time.monotonic()
-        while True:
-            stepping = players if len(players) == 1 else _earliest(players)
-            moment, started_s = stepping[0].moment, time.perf_counter()
-            if moment == math.inf:
-                break
-            for player in stepping:
-                await player.step(retrain)
-            portfolio.mark()
-            if portfolio.switches.in_force:
-                for player in stepping:
-                    await player.act_if_urgent()
-            steps += len(stepping)
-            if steps >= steps_per_pause and moment % 2 == 0:
-                for player in stepping:
-                    player.book.bar_closed_wall_ms = wall_ms()
-                    on_decision(player.book.plan.name, time.perf_counter() - started_s)
-                steps, next_bar_s = 0, await self._pause(next_bar_s)
-        self.run.journal.commit()
+    def require_a_window(self) -> None:
+        """A learner's window is known only once it has trained, so this is asked at the end."""
+        for book in self.account.books:
+            bars = max(len(x.tape.bars) for x in self._sources if x.book is book)
+            if (policy := book.models.policy) and bars < policy.lookback_bars:
+                raise UserError(
+                    f"{book.plan.strategy.name} reads {policy.lookback_bars} bars for one "
+                    f"decision, and the file has {bars}. Give it a longer file."
+                )
 
-    async def _pause(self, next_bar_s: float) -> float:
-        """Commit, let other tasks run, and keep the pace. Return when the next bar is due."""
-        self.run.journal.commit()
+    def _add(self, source: ReplayBook) -> list[Source]:
+        plan, tape, start = source.plan, source.tapes[0], source.starts[0]
+        start = min(start, len(tape.bars) - 1)
+        self._time_ms = int(tape.bars.time_ms[start])
+        capital = plan.capital or plan.default_capital(to_decimal(tape.bars.open[start]))
+        book = self.account.add_book(plan, capital)
+        return list(map(partial(Source, book), book.markets, source.tapes, source.starts))
+
+    async def _play(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
+        next_bar_s = loop_s()
+        while self.bars_left:
+            for book in self.account.books:
+                if book.models.is_due:
+                    await retrain(book.models, partial(self._histories, book.models))
+            started_s, bars_before = time.perf_counter(), self.bars_left
+            self._run(self._end_of_run())
+            self._commit()
+            if self.bars_left < bars_before:
+                self._closed_wall_ms = wall_ms()
+                bar_s = (time.perf_counter() - started_s) / (bars_before - self.bars_left)
+                for book in self.account.books:
+                    on_decision(book.plan.name, bar_s)
+                next_bar_s = await self._keep_pace(next_bar_s)
+
+    async def _keep_pace(self, next_bar_s: float) -> float:
+        """Let other tasks run. Return when the next bar is due."""
         if self._bars_per_second:
             # After a wait for a retrain the pace starts anew; it does not race to catch up.
-            next_bar_s = max(next_bar_s + 1 / self._bars_per_second, time.monotonic() - 0.1)
+            next_bar_s = max(next_bar_s + 1 / self._bars_per_second, loop_s() - 0.1)
         while True:
-            alarm = asyncio.get_running_loop().call_at(next_bar_s, self._woken.set)
-            await self._woken.wait()
-            self._woken.clear()
-            alarm.cancel()
-            if time.monotonic() >= next_bar_s:
+            await self._alarm.sleep_until(next_bar_s)
+            if loop_s() >= next_bar_s:
                 return next_bar_s
-            for player in self.players:  # an operator's halt does not wait for a slow bar
-                await player.act_if_urgent()
-            self.run.journal.commit()
+            self._run(-NEVER)  # an operator's halt does not wait for a slow bar
+            self._commit()
 
-    def _add(self, source: ReplayBook) -> Player:
-        plan, tape, start = source.plan, source.tape, source.start
-        self._clock.time_ms = int(tape.bars.time_ms[start])
-        capital = plan.capital or plan.default_capital(to_decimal(tape.bars.open[start]))
-        book = self.run.add_book(plan, capital)
-        return Player(book, tape, start, self._clock, fill_at_close=self.run.plan.fill == "close")
+    async def _histories(self, models: ModelRegistry) -> list[History]:
+        """A window ends before the day that asks for it, so later bars are never read."""
+        return [source.history for source in self._sources if source.book.models is models]
 
+    def _end_of_run(self) -> int:
+        """Return the run's last moment. It stops short of a retrain, and of a change of costs."""
+        sources = self._sources
+        bars = _RUN_BARS_IF_HEARD if self.account.journal.listeners else _RUN_BARS
+        bars = 1 if self._bars_per_second else math.ceil(bars / len(sources))
+        moments = [source.close_moment(bars) for source in sources if source.bars_left > bars]
+        last_moment = max(x.close_moment(bars) for x in sources if x.bars_left)
+        if self._bars_per_second:
+            moments = [source.close_moment(1) for source in sources]
+        until = min(last_moment, *moments, *(x.next_change_of_costs() - 1 for x in sources))
+        days = [
+            (moment, day, place)
+            for place, source in enumerate(sources)
+            if source.book.plan.strategy.learns
+            for moment, day in source.day_starts(until)
+        ]
+        for moment, day, place in sorted(days):
+            models = sources[place].book.models
+            models.begin_day(day)
+            if models.is_due:
+                self._time_ms = moment // 2
+                return moment - 1
+        return until
 
-def _earliest(players: list[Player]) -> list[Player]:
-    moment = min(player.moment for player in players)
-    return [player for player in players if player.moment == moment]
+    def _run(self, until_moment: int) -> None:
+        account, sources = self.account, self._sources
+        holdings = [source.market.holding for source in sources]
+        for source in sources:
+            source.market.holding.use_costs_of(source.trading_day)
+        rows = [source.rows(until_moment) for source in sources]
+        firsts = np.cumsum([0, *map(len, rows)]).tolist()
+        cursors = [self._cursor(x, *firsts[place : place + 2]) for place, x in enumerate(sources)]
+        ends = np.cumsum([0, *(len(book.markets) for book in account.books), 0]).tolist()
+        owners: list[Book | Account] = [*account.books, account]
+        books = [
+            BookRow(ends[i], ends[i + 1], each.switches.own_bits) for i, each in enumerate(owners)
+        ]
+        limits = [owner.losses.limits for owner in owners]
+        positions = [holding.position for holding in holdings]
+        tally = Tally(max(until_moment, 1 - NEVER), account.plan.fill == "close", self._time_ms)
+        test = self._player.play(
+            tally=pack(Tally, [tally]),
+            trade=pack(Trade, [Trade()]),
+            bars=rows[0] if len(rows) == 1 else np.concatenate(rows),
+            cursors=pack(Cursor, cursors),
+            rules=pack(MarketRules, [holding.rules for holding in holdings]),
+            positions=pack(Position, positions),
+            books=pack(BookRow, books),
+            capitals=pack(Capital, [book.capital for book in account.books]),
+            limits=pack(LossLimits, limits),
+        )
+        for name, records in ("tally", [tally]), ("cursors", cursors), ("positions", positions):
+            unpack(test[name], records)
+        unpack(test["limits"], limits)
+        self._journal_run(test["bars"], test["fills"], test["notes"], cursors, firsts)
+        self._time_ms = max(self._time_ms, tally.time_ms)
+
+    def _cursor(self, source: Source, first: int, end: int) -> Cursor:
+        market, is_open = source.market, source.place.opened
+        can_buy, can_sell = map(bool, source.can_trade(max(0, source.index - (not is_open))))
+        book = self.account.books.index(source.book)
+        switches = market.switches.own_bits
+        return Cursor(book, first, end, is_open, can_buy, can_sell, switches, market.decision_ms)
+
+    def _journal_run(
+        self,
+        bars: Records,
+        fills: Records,
+        notes: Records,
+        cursors: list[Cursor],
+        firsts: list[int],
+    ) -> None:
+        records, planned_ms = self._records, self._time_ms
+        symbols = [[source.market.holding.symbol] for source in self._sources]
+        steps: list[Announcement] = []
+        for note in (Note(*values) for values in notes.tolist()):
+            if note.kind == loop.ROLLED:
+                tape = self._sources[note.market].tape
+                day = tape.trading_days[tape.bars.time_ms.searchsorted(note.time_ms)]
+                symbols[note.market].append(tape.instrument.symbol_on(int(day)))
+            symbol = symbols[note.market][-1]
+            steps.append((note.time_ms, partial(self._apply, note, symbol)))
+        if len(self._sources) > 1:
+            fills = fills[np.argsort(fills["market"], kind="stable")]
+        fill_ends = fills["market"].searchsorted(np.arange(len(cursors) + 1))
+        for place, (source, cursor) in enumerate(zip(self._sources, cursors, strict=True)):
+            self._time_ms = source.time_ms
+            source.market.note_limits(cursor.earlier_limits)
+            closed = bars[firsts[place] : cursor.row]
+            records.add(
+                source, closed, fills[fill_ends[place] : fill_ends[place + 1]], symbols[place]
+            )
+            source.advance(len(closed), opened=cursor.is_open)
+        for self._time_ms, step in sorted([*steps, *records.announcements], key=lambda x: x[0]):
+            step()
+        records.announcements.clear()
+        self._time_ms = planned_ms
+
+    def _apply(self, note: Note, symbol: str) -> None:
+        """Make one of the loop's notes an event, and change the switch that it names."""
+        books, is_on = self.account.books, note.kind == loop.SWITCH_ON
+        owner = books[note.book] if note.book < len(books) else self.account
+        market = self._sources[note.market].market
+        if note.kind == loop.ROLLED:
+            market.holding.change_contract(symbol)
+        elif note.switch == MODEL_OUTPUT:
+            market.judge_output(books[note.book].models.label, usable=not is_on)
+        elif note.switch == OLD_MODEL:
+            books[note.book].judge_model_age(is_old=is_on)
+        elif is_on:
+            owner.losses.latch(note.switch, note.start, note.equity)
+        else:
+            owner.switches.clear(Switch.DAILY_LOSS, NEW_DAY)
+
+    def _commit(self) -> None:
+        self._records.write()
+        self.account.journal.commit()
 
 
 def replay(plan: RunPlan, books: Sequence[ReplayBook]) -> sqlite3.Connection:
-    """Run the real trader with a journal in memory, training in this process. For research."""
+    """Run a backtest with its journal in memory, training in this process. For research."""
     connection = create_or_open(None)
-    asyncio.run(ReplayLoop(plan, books, connection).trade(_retrain_here, lambda *_: None))
+    asyncio.run(BacktestDriver(plan, books, connection).trade(_retrain_here, lambda *_: None))
     return connection
 
 
-def _retrain_here(book: Book, history: HistorySource) -> asyncio.Future[None]:
+def _retrain_here(models: ModelRegistry, histories: HistorySource) -> asyncio.Future[None]:
     async def train(job: Job) -> Candidate:
         return make_candidate(job)
 
     async def retrain() -> None:
-        await book.keeper.retrain(await history(), train)
+        await models.retrain(await histories(), train)
 
     return asyncio.ensure_future(retrain())

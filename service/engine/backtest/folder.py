@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from service.config.state_folder import STATUS_NAME
+from service.config.state_folder import JOURNAL_NAME, STATUS_NAME
 from service.errors import UserError
-from service.journal.database import JOURNAL_NAME, create_or_open, is_locked, open_readonly
+from service.journal.database import is_locked, open_for_commands, open_readonly
 from service.journal.reading import read_facts
 from service.reports.results import RESULT_FILES
 
@@ -68,8 +68,10 @@ def _facts(folder: Path) -> dict[str, Any]:
     """Return what the folder's journal says of its run: nothing, if there is none."""
     if not (folder / JOURNAL_NAME).exists():
         return {}
-    with closing(create_or_open(folder)) as connection:
+    with closing(open_for_commands(folder)) as connection:
         facts = read_facts(connection)
-        if connection.execute("SELECT 1 FROM decisions").fetchone():
+        if connection.execute(
+            "SELECT 1 FROM decisions UNION ALL SELECT 1 FROM parts WHERE name = 'decisions'"
+        ).fetchone():
             facts["decided"] = True
     return facts

@@ -2,22 +2,30 @@
 
 import asyncio
 import sqlite3
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 
-from adapters.errors import VenueError
-from adapters.market import ZERO, Account, to_decimal
-from adapters.ports import BarFeed, Broker, Venue
+from adapters.errors import InputError, VenueError
+from adapters.market import ZERO, Instrument, to_decimal
+from adapters.market import Account as VenueAccount
+from adapters.ports import Venue
 from adapters.times.hours import DAY_MS
 from adapters.times.intervals import format_interval
 from service.config.resolving import book_plan, interval_ms, run_plan, with_stated_costs
 from service.config.schema import BookSettings, Settings
 from service.config.specs import BookPlan
-from service.engine.book import Book
-from service.engine.run import Run
+from service.engine.account import Account
+from service.engine.book import Book, Market
+from service.engine.live.driver import LiveDriver
+from service.engine.live.market import Link
 from service.errors import UserError
+from service.journal.reading import StoredMarket
 from service.journal.writer import Clock, Journal
 from service.models.store import ModelStore
+from service.portfolio.sizing import full_lots, order_lots
+from service.status import Switch
 
 _FUNDED_SHARE = Decimal("0.95")  # of the stated capital, leaving room for fees and a moving price
 _LIQUIDATION_ROOM = Decimal("1.1")  # a stop fills a little past its price
@@ -27,137 +35,212 @@ _LONGEST_CLOSURE_MS = 12 * DAY_MS
 
 @dataclass(frozen=True)
 class Seat:
-    """What the venue told us of one book."""
+    """What the venue told us of one market."""
 
-    settings: BookSettings
-    plan: BookPlan
-    feed: BarFeed
-    price: Decimal | None  # None where the market is shut, or has published nothing yet
-    broker: Broker | None
-    account: Account | None
-    held: Decimal
+    instrument: Instrument
+    link: Link | None = None  # None for a known market that cannot be reached now
+    failure: Exception | None = None
+    price: Decimal | None = None  # None where the market is shut, or has published nothing yet
+    account: VenueAccount | None = None
+    held: Decimal = ZERO
+
+
+class UnlistedError(InputError):
+    """The venue does not offer the market, which may pass."""
 
 
 async def prepare(
     settings: Settings,
     venue: Venue,
     connection: sqlite3.Connection,
-    store: ModelStore,
+    store: ModelStore | None,
     clock: Clock,
-) -> tuple[Run, list[BarFeed], list[str]]:
-    """Return the run, each book's feed, and what was found, in sentences."""
+) -> tuple[LiveDriver, list[str]]:
+    """Return the driver, and what was found, in sentences."""
     await venue.connect()
-    seats = await asyncio.gather(*(_seat(settings, book, venue, clock) for book in settings.books))
-    account = await venue.account_id() if settings.mode == "live" else "paper"
-    run = Run(run_plan(settings, store, account), Journal(connection, clock, simulated=False))
-    findings = [f"Connected to {settings.venue.name}, as account {account}.", _skew(venue)]
-    newcomers = [seat for seat in seats if seat.plan.name not in run.earlier_books]
-    for seat in seats:
-        plan = seat.plan
-        book = run.add_book(
-            plan, plan.capital or plan.default_capital(seat.price or ZERO), seat.broker
+    account_id = await venue.account_id() if settings.mode == "live" else "paper"
+    journal = Journal(connection, clock, simulated=False)
+    account = Account(run_plan(settings, account_id), journal, store)
+    seats = await asyncio.gather(
+        *(
+            _seat(settings, book, venue, account.stored_markets(book.name), clock)
+            for book in settings.books
         )
-        if plan.name not in run.earlier_books:
-            _check_first_start(book, seat)
-            _check_funds(seat, newcomers if plan.instrument.spot_asset else seats)
-            book.trader.ledger.paid_until_ms -= venue.clock_skew_ms  # on the venue's clock
-        _check_liquidation(seat, settings)
-        findings += describe(book, seat.price)
-    run.begin()
-    return run, [seat.feed for seat in seats], findings
+    )
+    _require_one_link(seats)
+    connections, links, prices = {}, {}, {}
+    for wanted, seat in zip(settings.books, seats, strict=True):
+        plan = book_plan(wanted, seat.instrument, interval_ms(wanted))
+        book = account.add_book(plan, plan.capital or plan.default_capital(seat.price or ZERO))
+        (market,) = book.markets
+        connections[market], prices[book] = partial(_connect, settings, wanted, venue), seat.price
+        if seat.link:
+            links[market] = seat.link
+        else:
+            market.switches.latch(Switch.MARKET_PAUSED, str(seat.failure))
+        _check_liquidation(plan, seat, settings)
+    driver = LiveDriver(account, venue, links, connections)
+    seated = list(zip(account.books, settings.books, seats, strict=True))
+    newcomers = [each for each in seated if not account.stored_markets(each[1].name)]
+    for book, wanted, seat in newcomers:
+        _begin_market(driver, book, wanted, seat, venue)
+        sharers = newcomers if seat.instrument.spot_asset else seated
+        _check_funds(seat, [(each.capital or ZERO, other) for _, each, other in sharers])
+    account.begin([x.id for x in account.left_behind() if await _can_be_left(settings, venue, x)])
+    findings = [f"Connected to {settings.venue.name}, as account {account_id}.", _skew(venue)]
+    return driver, findings + [line for book in prices for line in describe(book, prices[book])]
 
 
 def describe(book: Book, price: Decimal | None = None) -> list[str]:
-    plan, instrument, keeper = book.plan, book.plan.instrument, book.keeper
-    capital = f"{book.trader.losses.capital:,.0f} {instrument.currency}".strip()
+    plan, models, market = book.plan, book.models, book.markets[0]
+    instrument, capital = market.holding.instrument, f"{book.capital.stated:,.0f} {plan.currency}"
     lines = [
-        f"{plan.strategy.name} on {format_interval(plan.interval_ms)} bars of {instrument.name}, "
-        f"with a capital of {capital}, "
+        f"{plan.strategy.name} on {format_interval(plan.interval_ms)} bars of {plan.label}, "
+        f"with a capital of {capital.strip()}, "
         f"costing {instrument.costs.entries[-1].describe(instrument.currency)}."
     ]
-    if keeper.model:
-        lines.append(f"Model {keeper.label} fits the bar interval.")
+    if models.model:
+        lines.append(f"Model {models.label} fits the bar interval.")
     elif plan.strategy.learns:
-        lines.append(f"It will train on up to {keeper.window_days} trading days before it trades.")
-    if price and (warning := book.few_lots_warning(price)):
+        lines.append(f"It will train on up to {models.window_days} trading days before it trades.")
+    if price and (warning := book.few_lots_warning(market, float(price))):
         lines.append(warning)
     if instrument.spot_asset:
-        lines.append("Spot is long only: a negative target becomes flat, and no stop rests.")
+        lines.append("Spot is long only: a negative target becomes flat.")
     lines += [
         f"Switch {switch} is on: {latch.reason}"
-        for switch, latch in book.trader.switches.in_force.items()
+        for switch, latch in book.switches.anywhere().items()
     ]
     return [f"{plan.name}: {line}" for line in lines]
 
 
-async def _seat(settings: Settings, book: BookSettings, venue: Venue, clock: Clock) -> Seat:
-    instrument = with_stated_costs(await venue.instrument(book.instrument or ""), book)
-    plan = book_plan(book, instrument, interval_ms(book))
-    feed = venue.feed(instrument, plan.interval_ms)
-    symbol = instrument.symbol_on(instrument.hours.trading_day(clock()))
-    if settings.mode != "live":
-        return Seat(book, plan, feed, await _price(feed, plan, symbol, clock), None, None, ZERO)
-    broker = await venue.broker(instrument)
-    price = await _price(feed, plan, symbol, clock)
-    return Seat(
-        book, plan, feed, price, broker, await broker.account(), await broker.position(symbol)
-    )
+async def _connect(settings: Settings, book: BookSettings, venue: Venue) -> Link:
+    async def specify() -> Instrument:
+        try:
+            return with_stated_costs(await venue.instrument(book.instrument or ""), book)
+        except InputError as error:
+            raise UnlistedError(str(error)) from None
+
+    instrument = await specify()
+    feed = venue.feed(instrument, interval_ms(book))
+    broker = await venue.broker(instrument) if settings.mode == "live" else None
+    return Link(instrument, feed, broker, specify)
 
 
-async def _price(feed: BarFeed, plan: BookPlan, symbol: str, clock: Clock) -> Decimal | None:
+async def _seat(
+    settings: Settings, book: BookSettings, venue: Venue, stored: list[StoredMarket], clock: Clock
+) -> Seat:
+    """A market that has traded must go on being guarded, so little is asked of the venue for it."""
     try:
-        return (await feed.quote(symbol)).mark
+        link = await _connect(settings, book, venue)
+    except (InputError, VenueError) as error:
+        named = [
+            x.terms for x in stored if x.terms.name.lower() == str(book.instrument).strip().lower()
+        ]
+        if not named:
+            raise
+        sizes = {"multiplier": Decimal(named[0].multiplier), "lot_step": Decimal(named[0].lot_step)}
+        known = Instrument(named[0].name, named[0].currency, spot_asset=named[0].spot_asset)
+        return Seat(replace(known, is_trading=False, **sizes), failure=error)  # type: ignore[arg-type]
+    instrument, broker = link.instrument, link.broker
+    symbol = instrument.symbol_on(instrument.hours.trading_day(clock()))
+    seat = Seat(instrument, link)
+    if stored:
+        with suppress(VenueError):
+            seat = replace(seat, account=await broker.account() if broker else None)
+        return seat
+    seat = replace(seat, price=await _price(link, symbol, interval_ms(book), clock))
+    if broker:
+        seat = replace(seat, account=await broker.account(), held=await broker.position(symbol))
+    return seat
+
+
+def _require_one_link(seats: list[Seat]) -> None:
+    if not any(seat.link for seat in seats):
+        failure = seats[0].failure
+        assert failure
+        raise VenueError(str(failure)) if isinstance(failure, UnlistedError) else failure
+
+
+async def _price(link: Link, symbol: str, interval_ms: int, clock: Clock) -> Decimal | None:
+    try:
+        return (await link.feed.quote(symbol)).mark
     except VenueError:
-        is_open = plan.instrument.hours.is_open(clock())
-        bars = await feed.history(
-            clock() - 3 * plan.interval_ms - _LONGEST_CLOSURE_MS * (not is_open)
+        if not link.instrument.is_trading:
+            return None
+        is_open = link.instrument.hours.is_open(clock())
+        bars = await link.feed.history(
+            clock() - 3 * interval_ms - _LONGEST_CLOSURE_MS * (not is_open)
         )
         return to_decimal(bars.close[-1]) if len(bars) else None
 
 
-def _check_first_start(book: Book, seat: Seat) -> None:
-    """Only a new book is refused for its size. One that has traded must go on being guarded."""
-    trader, plan, price = book.trader, seat.plan, seat.price
+async def _can_be_left(settings: Settings, venue: Venue, market: StoredMarket) -> bool:
+    """A book can be retired with a position that can no longer be traded."""
+    if not settings.venue.is_exchange:
+        return False
+    try:
+        return not (await venue.instrument(market.terms.name)).is_trading
+    except InputError:
+        return True
+
+
+def _begin_market(
+    driver: LiveDriver, book: Book, wanted: BookSettings, seat: Seat, venue: Venue
+) -> None:
+    """Only a new book is refused for its size, or for what the account already holds."""
+    market: Market = book.markets[0]
+    holding, name, price, live = (
+        market.holding,
+        seat.instrument.name,
+        seat.price,
+        driver.live_market(market),
+    )
+    assert live
+    assert seat.link
+    holding.ledger.paid_until_ms -= venue.clock_skew_ms  # on the venue's clock
     if price is None:
-        if seat.broker:
-            raise VenueError(f"There is no price for {plan.instrument.name} to check it against.")
+        if seat.link.broker and (seat.instrument.is_trading or seat.held):
+            raise VenueError(f"There is no price for {name} to check it against.")
         return
-    sizer, capital = trader.sizer, trader.losses.capital
-    if not sizer.next_quantity(ZERO, sizer.full_size(capital, price), price):
+    holding.position.price = float(price)
+    lots = full_lots(holding.rules, holding.position, book.capital.stated)
+    if not order_lots(holding.rules, 0.0, lots, float(price)):
         raise UserError(
-            f"Book {plan.name!r}: a capital of {capital:,f} does not reach the smallest order in "
-            f"{plan.instrument.name} at {price:f}. Raise `capital`."
+            f"Book {wanted.name!r}: a capital of {book.capital.stated:,.15g} does not reach the "
+            f"smallest order in {name} at {price:f}. Raise `capital`."
         )
     if seat.held:
-        if not (seat.settings.adopt_position or sizer.is_dust(seat.held, price)):
+        if not (wanted.adopt_position or holding.is_dust(seat.held)):
             raise UserError(
-                f"The account already holds {seat.held:f} {plan.instrument.name}. Close that, or "
-                f"set `adopt_position = true` to let book {plan.name!r} trade it as its own."
+                f"The account already holds {seat.held:f} {name}. Close that, or "
+                f"set `adopt_position = true` to let book {wanted.name!r} trade it as its own."
             )
-        trader.reconciler.adopt(seat.held, price)
+        live.follow_clock()
+        live.reconciler.adopt(seat.held, price)
 
 
-def _check_funds(seat: Seat, sharers: list[Seat]) -> None:
+def _check_funds(seat: Seat, sharers: list[tuple[Decimal, Seat]]) -> None:
     """The account must hold the capital of all the books that draw on it."""
     if seat.account is None:
         return
-    needed, funds = sum((each.plan.capital or ZERO for each in sharers), ZERO), seat.account.equity
-    for other in sharers:  # on spot, the venue's figure has the cash and one book's coins
-        if other is not seat and other.plan.instrument.spot_asset:
+    needed, funds = sum((capital for capital, _ in sharers), ZERO), seat.account.equity
+    for _, other in sharers:  # on spot, the venue's figure has the cash and one book's coins
+        if other is not seat and other.instrument.spot_asset:
             funds += other.held * (other.price or ZERO)
     if funds < _FUNDED_SHARE * needed:
         raise UserError(
-            f"The account holds {funds:,.2f} {seat.plan.instrument.currency}, less than the "
+            f"The account holds {funds:,.2f} {seat.instrument.currency}, less than the "
             f"stated capital of {needed:,f}. Lower `capital`, or make a deposit."
         )
 
 
-def _check_liquidation(seat: Seat, settings: Settings) -> None:
+def _check_liquidation(plan: BookPlan, seat: Seat, settings: Settings) -> None:
     move = seat.account.liquidation_move if seat.account else None
-    stop_move = settings.risk.max_drawdown / seat.plan.leverage
+    stop_move = settings.risk.max_drawdown / plan.leverage
     if move is not None and move < _LIQUIDATION_ROOM * stop_move:
         raise UserError(
-            f"At its leverage and margin mode the venue would liquidate book {seat.plan.name!r} "
+            f"At its leverage and margin mode the venue would liquidate book {plan.name!r} "
             f"after a move of {move:.1%}, before its stop at {stop_move:.1%} is safely filled. "
             "Lower the leverage at the venue, use cross margin, or lower `max_drawdown`."
         )

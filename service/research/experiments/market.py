@@ -9,10 +9,10 @@ from typing import Any, Self
 from adapters.bars import Bars
 from adapters.files.tape import Tape
 from adapters.market import CostSchedule, Instrument
-from service.engine.backtest.driver import ReplayBook, replay
-from service.engine.run import RunPlan
+from service.config.specs import ReplayBook, RunPlan
+from service.engine.backtest.driver import replay
 from service.reports.record import RunRecord, read_run
-from service.reports.summary import PLAIN_FILE_NOTE
+from service.reports.summary import INDEX_NOTE
 from service.research.experiments.workbench import fingerprint
 from strategies.policy import Floats, Integers
 
@@ -51,8 +51,7 @@ class Market:
         return fingerprint(*vars(self.bars).values(), self.days, self.tape.roll_exits, terms)
 
     def notices(self, quick: bool) -> list[str]:
-        plain_file = not self.instrument.currency
-        return [_QUICK_NOTE] * quick + [PLAIN_FILE_NOTE] * plain_file + list(self.tape.notes)
+        return [_QUICK_NOTE] * quick + [INDEX_NOTE] * self.tape.is_index + list(self.tape.notes)
 
     def since(self, day: date | None) -> Self:
         return self._changed(bars=self.bars[self.tape.first_on(day) :])

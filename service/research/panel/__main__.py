@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from service.cli import options, study
-from service.cli.main import main
-from service.cli.progress import progress_bar
+from service.errors import exit_with_message
+from service.reports.progress import progress_bar
 from service.research.experiments.workbench import Workbench
 from service.research.panel.comparison import compare
 from service.research.panel.protocol import SERIES
@@ -20,8 +19,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_mar
 @app.command(epilog="Example: python -m service.research.panel data --out panel > tables.md")
 def panel(
     data_dir: Annotated[Path, typer.Argument(help="The files that docs/results.md names.")],
-    out: study.Out,
-    workers: options.Workers = None,
+    out: Annotated[Path, typer.Option(help="The folder. An interrupted run goes on from it.")],
+    workers: Annotated[int | None, typer.Option(min=1, help="Default: one for each core.")] = None,
 ) -> None:
     """Replay each default recipe and paper preset over the sealed periods, and print Markdown."""
     workbench = Workbench(out, progress_bar, workers)
@@ -30,4 +29,5 @@ def panel(
 
 
 if __name__ == "__main__":
-    main(app)
+    with exit_with_message():
+        app()

@@ -13,9 +13,7 @@ from adapters.files.tape import Tape
 from service.config.loading import settings_from_options
 from service.config.resolving import book_tape
 from service.config.schema import RiskSettings
-from service.config.specs import BookPlan
-from service.engine.backtest.driver import ReplayBook
-from service.engine.run import RunPlan
+from service.config.specs import BookPlan, ReplayBook, RunPlan
 from service.models.windows import training_set
 from service.research.experiments.market import Market, recorded_replay
 from service.research.experiments.workbench import fingerprint
@@ -78,10 +76,10 @@ class SealedRun:
         start = tape.first_on(self.sealed_from)
         model = self._model(tape, start)
         plan = BookPlan(
-            tape.instrument, tape.bars.interval_ms, self.strategy, model=model, seed=self.seed
+            (tape.instrument,), tape.bars.interval_ms, self.strategy, model=model, seed=self.seed
         )
         run_plan = RunPlan(fill="next-open", risk=RiskSettings(kill_switches=False))
-        track = recorded_replay(run_plan, ReplayBook(plan, tape, start)).total
+        track = recorded_replay(run_plan, ReplayBook.of(plan, tape, start)).total
         traded = track.fills["value"].sum() / track.curve.equity.mean()
         return {
             "days": track.curve.days.tolist(),

@@ -8,9 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from adapters.times.hours import day_date
 from service.config.schema import RetrainSettings, RiskSettings
-from service.config.specs import BookPlan
-from service.engine.backtest.driver import ReplayBook
-from service.engine.run import RunPlan
+from service.config.specs import BookPlan, ReplayBook, RunPlan
 from service.models.training import train_on
 from service.research.experiments.market import Market, recorded_replay
 from service.research.experiments.outcomes import Outcome, Variant, condense
@@ -50,7 +48,7 @@ class Trial:
     def run(self) -> dict[str, Any]:
         tape = self.market.tape
         plan = BookPlan(
-            tape.instrument,
+            (tape.instrument,),
             tape.bars.interval_ms,
             self.strategy,
             preset="paper",
@@ -61,7 +59,7 @@ class Trial:
             retrain=RetrainSettings(checks=False),
             fixed_capital=True,
         )
-        book = ReplayBook(plan, tape, tape.first_on(day_date(self.periods.test)))
+        book = ReplayBook.of(plan, tape, tape.first_on(day_date(self.periods.test)))
         run_plan = RunPlan(fill=self.fill, risk=RiskSettings(kill_switches=False))
         track = recorded_replay(run_plan, book).total
         return condense(replace(track, curve=replace(track.curve, fixed_capital=True)))

@@ -8,8 +8,7 @@ import numpy as np
 from adapters.files.tape import Tape
 from service.config.resolving import book_plan
 from service.config.schema import BookSettings, RiskSettings
-from service.engine.backtest.driver import ReplayBook
-from service.engine.run import RunPlan
+from service.config.specs import ReplayBook, RunPlan
 from service.errors import UserError
 from service.models.windows import adjusted_prices
 from service.reports.halts import is_halt
@@ -61,7 +60,7 @@ class Run:
 
     def _replay(self) -> RunRecord:
         plan = book_plan(self.book, self.tape.instrument, self.tape.bars.interval_ms)
-        return recorded_replay(RunPlan(risk=self.risk), ReplayBook(plan, self.tape, self.start))
+        return recorded_replay(RunPlan(risk=self.risk), ReplayBook.of(plan, self.tape, self.start))
 
     def _flat_until_ready(self, track: Track) -> Track:
         """Settings that need more history sit out the first bars: all are scored on the same."""

@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from adapters.support.wording import counted
+from service.config.state_folder import LOCK_NAME
 from service.errors import UserError
-from service.journal.database import LOCK_NAME, lock_state
+from service.journal.database import lock_state
 from service.reports.output import to_json, write_text, writing
 from service.research.experiments.outcomes import Outcome, Variant
 from service.research.experiments.workbench import JOBS_FOLDER, Workbench

@@ -86,7 +86,7 @@ def test_closes_joined_by_ratio_become_the_prices_of_each_held_contract(saved):
     assert tape.roll_exits == {tape.bars.time_ms[2]: pytest.approx(60)}
     held = [tape.instrument.symbol_on(MONDAY + day) for day in (-9, 1, 2, 99)]
     assert held == ["OIL202402"] * 2 + ["OIL202403"] * 2
-    assert tape.carry.tolist() == [0.1, 0, -0.2, 0.3]
+    assert tape.bars.carry.tolist() == [0.1, 0, -0.2, 0.3]
 
 
 def test_a_rate_is_the_latest_that_was_known(saved):
@@ -133,4 +133,6 @@ def test_an_import_of_real_data_has_the_published_returns(market_data, tmp_path)
         theirs = published[name].bars[-len(tape.bars) :]
         assert tape.bars.close.tolist() == theirs.close.tolist()
         assert tape.bars.roll_ratio[1:] == pytest.approx(theirs.roll_ratio[1:])
-        assert tape.carry == pytest.approx(published[name].carry[-len(theirs) :], abs=2e-5)
+        assert tape.bars.carry == pytest.approx(
+            published[name].bars.carry[-len(theirs) :], abs=2e-5
+        )

@@ -23,7 +23,7 @@ async def test_a_decision_at_the_lunch_break_fills_at_the_afternoons_price(serve
     )
     server.now, events = at("05 11:31"), []
     async with open_daemon(settings, clock=server.clock_ms) as daemon:
-        daemon.loop.run.journal.listeners.append(events.append)
+        daemon.driver.account.journal.listeners.append(events.append)
         serving = asyncio.create_task(daemon.serve())
         try:
             await eventually(lambda: daemon.status().books[0].last_bar_ms == ms("05 11:25"))

@@ -143,8 +143,8 @@ def test_a_journal_of_a_later_format_is_refused_and_audit_finds_a_changed_target
         found = tillerd("audit", service.state, expect=1).stdout
         assert "2020-01-02T02:00:00+00:00 model momentum: the journal has 0.125" in found
         assert "1 differ" in found
-        journal.execute("PRAGMA user_version = 2")
-    assert "has format 2" in service("run", expect=2).stderr
+        journal.execute("PRAGMA user_version = 3")
+    assert "has format 3" in service("run", expect=2).stderr
 
 
 def test_a_stopped_daemon_is_left_only_changes_of_model_that_it_can_make(tmp_path, prices):

@@ -58,35 +58,40 @@ class LiveRun:
             await eventually(partial(self._has_cycled_since, time.monotonic()))
 
     def _has_cycled_since(self, moment_s):
-        return time.monotonic() - self.daemon.loop.idle_s > moment_s
+        return time.monotonic() - self.daemon.driver.idle_s > moment_s
+
+    @property
+    def held(self):
+        return self.daemon.driver.account.markets[0]
 
     def is_at_rest(self):
         """Nothing is left to trade, the venue agrees, and one stop covers what is held."""
-        trader, engine = self.daemon.loop.run.books[0].trader, self.market.engine
-        symbol, held = trader.ledger.symbol, trader.ledger.position
+        holding, engine = self.held.holding, self.market.engine
+        symbol, held = holding.symbol, holding.quantity
         stops = [(order.symbol, -order.quantity) for order in engine.open_orders()]
-        wants_more = trader.must_roll or (
-            trader.state.due and "drawdown" not in trader.switches.in_force
-        )
+        is_due = holding.position.is_due and not self.held.switches.flattening
         return (
-            not (self.book.market_open and wants_more)
-            and not trader.execution.unsettled()
+            not (self.book.market_open and (holding.must_roll or is_due))
+            and not any(record.is_unsettled for record in self.held.orders.working.values())
             and engine.position(symbol) == held
             and stops in ([(symbol, held)], [] if 0 <= held < 5 else None)
         )
 
     def equity_gap(self):
         """Return the book's equity less the venue's, both at the venue's present mark."""
-        ledger, engine = self.daemon.loop.run.books[0].trader.ledger, self.market.engine
-        equity = engine.equity("HKD")
-        return (ledger.equity(engine.marks[ledger.symbol]) - equity).quantize(Decimal("0.01"))
+        book, engine = self.book, self.market.engine
+        move = float(engine.marks[book.symbol]) - book.price
+        equity = (
+            book.risk.equity + book.position * float(self.held.holding.instrument.multiplier) * move
+        )
+        return round(Decimal(equity) - engine.equity("HKD"), 2)
 
 
 @asynccontextmanager
 async def running(market, settings):
     async with open_daemon(settings, clock=market.clock) as daemon:
         events = []
-        daemon.loop.run.journal.listeners.append(events.append)
+        daemon.driver.account.journal.listeners.append(events.append)
         run = LiveRun(market, daemon, asyncio.create_task(daemon.serve()), events)
         try:
             await eventually(lambda: run.book.decisions)

@@ -14,9 +14,8 @@ from adapters.futures.contracts import load_instrument
 from adapters.futures.rolls import splice
 from adapters.times.hours import MINUTE_MS
 from service.config.schema import RiskSettings
-from service.config.specs import BookPlan
-from service.engine.backtest.driver import ReplayBook, replay
-from service.engine.run import RunPlan
+from service.config.specs import BookPlan, ReplayBook, RunPlan
+from service.engine.backtest.driver import replay
 from tests.adapters.futures.moments import at, bars_of, day
 
 # The first day on which each contract is held: the Thursday before the last one's third Friday.
@@ -50,8 +49,10 @@ class Script:
 def play(tape, targets, kill_switches=False, **terms):
     tape.bars.volume[:] = targets
     terms = {"capital": Decimal(12_600_000)} | terms
-    plan = BookPlan(tape.instrument, tape.bars.interval_ms, Script(), **terms)
-    return replay(RunPlan(risk=RiskSettings(kill_switches=kill_switches)), [ReplayBook(plan, tape)])
+    plan = BookPlan((tape.instrument,), tape.bars.interval_ms, Script(), **terms)
+    return replay(
+        RunPlan(risk=RiskSettings(kill_switches=kill_switches)), [ReplayBook.of(plan, tape)]
+    )
 
 
 def column(journal, query):
@@ -162,9 +163,11 @@ def test_the_accounts_switch_cannot_sell_at_a_close_that_is_locked():
         bars = bars_of(dict(zip(days, prices, strict=True)))  # whose volumes dictate a target of 1
         tape = Tape.of(bars, replace(load_instrument("IF"), name=name))
         terms = {"name": name, "capital": Decimal(12_600_000), "leverage": Decimal(3)}
-        return ReplayBook(BookPlan(tape.instrument, bars.interval_ms, Script(), **terms), tape)
+        return ReplayBook.of(
+            BookPlan((tape.instrument,), bars.interval_ms, Script(), **terms), tape
+        )
 
     journal = replay(RunPlan(), [book("locked", 4000, 4000, 3600, 3400), book("calm", *[4000] * 4)])
 
-    prices = column(journal, "SELECT price FROM fills WHERE book = 1 ORDER BY time_ms")
+    prices = column(journal, "SELECT price FROM fills WHERE market = 1 ORDER BY time_ms")
     assert prices == [Decimal("4000.1"), Decimal("3399.9")]

@@ -21,7 +21,7 @@ from tests.service.support import FREE, random_walk
 from tests.waiting import eventually
 
 # These retrains end when they ask for their history, and so need no more of a book than this.
-BOOK = SimpleNamespace(keeper=SimpleNamespace(retrain=None))
+MODELS = SimpleNamespace(retrain=None)
 
 
 async def no_history():
@@ -69,7 +69,7 @@ async def test_a_killed_trainer_leaves_no_shared_memory_and_no_warning(tmp_path,
 async def test_a_retrain_starts_however_late_and_its_fault_reaches_the_loop_that_asked():
     scheduler = RetrainScheduler(niceness=0)
     scheduler.start()
-    done = scheduler.request(BOOK, no_history)
+    done = scheduler.request(MODELS, no_history)
     time.sleep(1.05)  # a stalled event loop, past APScheduler's default grace
     with pytest.raises(OSError, match="cannot be read"):
         await asyncio.wait_for(done, 60)
@@ -80,7 +80,7 @@ async def test_a_retrain_starts_however_late_and_its_fault_reaches_the_loop_that
 async def test_a_stop_at_any_moment_after_a_request_logs_no_error(turns, caplog):
     scheduler = RetrainScheduler(niceness=0)
     scheduler.start()
-    scheduler.request(BOOK, asyncio.Event().wait)
+    scheduler.request(MODELS, asyncio.Event().wait)
     for _ in range(turns):
         await asyncio.sleep(0)
     await scheduler.stop()

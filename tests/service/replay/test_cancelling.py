@@ -1,15 +1,17 @@
 import asyncio
 from contextlib import suppress
 
-from service.engine.backtest.driver import ReplayLoop
-from service.engine.run import RunPlan
+from service.config.specs import RunPlan
+from service.engine.backtest.driver import BacktestDriver
 from service.journal.database import create_or_open
 from tests.service.support import random_walk, replay_book
 
 
 def test_a_cancelled_replay_leaves_nothing_playing():
     async def cancel_at_first_decision():
-        loop = ReplayLoop(RunPlan(), [replay_book(random_walk(50))], create_or_open(None), 0.001)
+        loop = BacktestDriver(
+            RunPlan(), [replay_book(random_walk(50))], create_or_open(None), None, 0.001
+        )
         trading = asyncio.create_task(loop.trade(None, lambda *_: trading.cancel()))
         with suppress(asyncio.CancelledError):
             await trading

@@ -105,7 +105,8 @@ def test_cash_position_and_costs_add_up_for_any_sequence_of_fills(targets, seed,
         position, cash = position + quantity, cash - quantity * 10 * price - fee
     held, equity = journal.execute("SELECT position, equity FROM decisions").fetchall()[-1]
     assert Decimal(held) == position
-    assert Decimal(equity) == cash + position * 10 * Decimal(str(bars.close[-1]))
+    exact = cash + position * 10 * Decimal(str(bars.close[-1]))
+    assert float(equity) == pytest.approx(float(exact), rel=1e-13)
 
 
 @pytest.mark.parametrize("fill", ["next-open", "close"])

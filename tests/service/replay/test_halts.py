@@ -94,15 +94,15 @@ def two_books(first, second):
 def test_one_books_halt_leaves_the_other_trading():
     books = two_books([100, 100, (100, 100, 80, 80), 80], [50, 50, 51, 52])
     journal = play(*books, **DRAWDOWN_ONLY)
-    assert numbers(journal, f"{POSITIONS} WHERE book = 1") == [0, 1000, 0, 0]
-    assert numbers(journal, f"{POSITIONS} WHERE book = 2") == [0, 2000, 2000, 2000]
+    assert numbers(journal, f"{POSITIONS} WHERE market = 1") == [0, 1000, 0, 0]
+    assert numbers(journal, f"{POSITIONS} WHERE market = 2") == [0, 2000, 2000, 2000]
 
 
 def test_the_accounts_drawdown_flattens_a_book_that_is_within_its_own_limit():
     books = two_books([100, 100, 85, 85], [50, 50, 47, 47])
     journal = play(*books, **DRAWDOWN_ONLY)
     assert column(journal, "SELECT book FROM events WHERE kind = 'switch-on'") == [1, None]
-    assert numbers(journal, f"{POSITIONS} WHERE book = 2") == [0, 2000, 0, 0]
+    assert numbers(journal, f"{POSITIONS} WHERE market = 2") == [0, 2000, 0, 0]
 
 
 def test_two_books_on_one_instrument_are_refused():

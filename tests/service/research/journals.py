@@ -8,15 +8,13 @@ import numpy as np
 
 from adapters.times.hours import DAY_MS
 from service.journal.database import create_or_open
-from service.journal.terms import BookTerms
+from service.journal.rows import BookTerms, MarketTerms
 
 START_MS = 18_262 * DAY_MS  # 2020-01-01
 TERMS = {
     "name": "main",
     "instrument": "prices",
     "currency": "",
-    "multiplier": "1",
-    "lot_step": "1",
     "capital": "1000",
     "interval_ms": DAY_MS,
     "zone": "UTC",
@@ -26,7 +24,7 @@ TERMS = {
     "costs": "5 bp per side",
     "fill": "next-open",
     "max_drawdown": 0.2,
-    "plain_file": False,
+    "is_index": False,
 }
 
 
@@ -42,15 +40,18 @@ class HandJournal:
                 connection.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
 
     def book(self, close, equity, *, position=1, target=0.5, roll_ratio=1.0, **changes):
+        multiplier = changes.pop("multiplier", "1")
         terms = BookTerms(**TERMS | changes)
         self._books += 1
         book = self._books
         self.insert("books", [(book, terms.name, json.dumps(asdict(terms)))])
+        market = MarketTerms(terms.instrument, terms.currency, multiplier, "1", terms.zone)
+        self.insert("markets", [(book, book, market.name, json.dumps(asdict(market)))])
         columns = np.broadcast_arrays(close, equity, position, target, roll_ratio)
         bars, decisions = [], []
         for index, (price, value, held, aim, roll) in enumerate(np.transpose(columns).tolist()):
             time_ms = START_MS + index * terms.interval_ms
-            bars.append((book, time_ms, price, price, price, price, 0, roll, 0))
+            bars.append((book, time_ms, price, price, price, price, 0, roll, 0, 0))
             day = time_ms // DAY_MS
             decisions.append((book, time_ms, day, terms.strategy, aim, str(held), str(value), ""))
         self.insert("bars", bars)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from service.cli.progress import progress_bar
+from service.reports.progress import progress_bar
 from service.research.experiments.workbench import Workbench
 from service.research.panel.comparison import compare
 from service.research.panel.figures import Figures

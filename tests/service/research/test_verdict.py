@@ -13,9 +13,8 @@ from adapters.files.tape import Tape
 from adapters.market import CostSchedule, Instrument
 from adapters.times.hours import DAY_MS
 from service.config.schema import RiskSettings
-from service.config.specs import BookPlan
-from service.engine.backtest.driver import ReplayBook, replay
-from service.engine.run import RunPlan
+from service.config.specs import BookPlan, ReplayBook, RunPlan
+from service.engine.backtest.driver import replay
 from service.errors import UserError
 from service.reports.record import read_run
 from service.reports.summary import summarise
@@ -31,9 +30,9 @@ FREE = replace(Instrument("walk"), costs=CostSchedule.flat(Decimal(0)))
 def momentum_on(close, instrument=FREE):
     rows = [(day * DAY_MS, *[price] * 4, 0, 1, 0) for day, price in enumerate(close)]
     tape = Tape.of(Bars.from_rows(DAY_MS, rows), instrument)
-    plan = BookPlan(instrument, DAY_MS, load_strategy("momentum"), fixed_capital=True)
+    plan = BookPlan((instrument,), DAY_MS, load_strategy("momentum"), fixed_capital=True)
     run = RunPlan(fill="close", risk=RiskSettings(kill_switches=False))
-    with closing(replay(run, [ReplayBook(plan, tape)])) as journal:
+    with closing(replay(run, [ReplayBook.of(plan, tape)])) as journal:
         return summarise(read_run(journal))
 
 

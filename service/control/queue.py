@@ -8,9 +8,11 @@ from service.control.commands import Command, Reply
 
 
 def post(connection: sqlite3.Connection, command: Command) -> int:
+    """Defaults are left out, so that a daemon of an earlier release can read it too."""
+    request = {key: value for key, value in asdict(command).items() if value or key == "issued_ms"}
     with connection:
         (command_id,) = connection.execute(
-            "INSERT INTO commands (request) VALUES (?) RETURNING id", (json.dumps(asdict(command)),)
+            "INSERT INTO commands (request) VALUES (?) RETURNING id", (json.dumps(request),)
         ).fetchone()
     return int(command_id)
 

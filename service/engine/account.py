@@ -1,0 +1,140 @@
+"""The account: one journal, its books, and the switches and loss limits over all of them."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from decimal import Decimal
+from secrets import randbits
+
+from service.config.specs import BookPlan, RunPlan
+from service.engine.book import Book, Market
+from service.errors import UserError
+from service.events import EventKind
+from service.execution.holding import Ledger
+from service.execution.orders import OrderState
+from service.journal.reading import StoredMarket, read_markets, read_state, read_terms
+from service.journal.writer import Journal
+from service.models.store import ModelStore
+from service.risk.loss_limits import LossGuard, rescale
+from service.risk.switches import Switches
+from service.status import RiskStatus
+
+
+@dataclass
+class Members:
+    markets: list[int] = field(default_factory=list)
+
+
+class Account:
+    def __init__(self, plan: RunPlan, journal: Journal, store: ModelStore | None = None) -> None:
+        journal.bind(
+            {"mode": plan.mode, "venue": plan.venue, "account": plan.account, "fill": plan.fill}
+        )
+        journal.remember("name", plan.name)
+        self.plan = plan
+        self.journal = journal
+        self.store = store
+        # Keeps this journal's order ids apart from those of an earlier one on the same account.
+        self.journal_tag: int = journal.remember("order_tag", randbits(8) * (plan.mode == "live"))
+        self.switches = Switches(journal.account)
+        self.losses = LossGuard(journal.account, self.switches, 0.0, plan.risk.account_limits)
+        self.books: list[Book] = []
+        self._members = journal.account.track("members", Members())
+        self._stored_books = read_terms(journal.connection)
+        self._stored_markets = read_markets(journal.connection)
+
+    @property
+    def markets(self) -> list[Market]:
+        return [market for book in self.books for market in book.markets]
+
+    @property
+    def has_own_limits(self) -> bool:
+        """One book alone is already its own account, unless their limits were set apart."""
+        return len(self.books) > 1 or self.plan.risk.account_limits != self.plan.risk.book_limits
+
+    def stored_markets(self, book: str) -> list[StoredMarket]:
+        """Return the markets that a book has had. A new book has none."""
+        return [x for x in self._stored_markets if self._stored_books[x.book].name == book]
+
+    def add_book(self, plan: BookPlan, capital: Decimal) -> Book:
+        """A book that states no capital keeps the one it began with."""
+        if plan.capital is None and (earlier := self.stored_markets(plan.name)):
+            capital = Decimal(self._stored_books[earlier[0].book].capital)
+        self._check_neighbours(plan)
+        self.books.append(Book(plan, capital, self.plan, self.journal, self.switches, self.store))
+        return self.books[-1]
+
+    def left_behind(self) -> list[StoredMarket]:
+        """Return the markets that are no longer configured, but have a position or an order."""
+        gone = set(self._members.markets) - {market.recorder.market_id for market in self.markets}
+        return [x for x in self._stored_markets if x.id in gone and self._is_exposed(x)]
+
+    def begin(self, untradable: Collection[int] = ()) -> None:
+        """Call once every book is added. Until then nothing is on disk.
+
+        A market can leave with a position only if it is `untradable`, such as one that is delisted.
+        """
+        for market in self.left_behind():
+            book = self._stored_books[market.book].name
+            if market.id not in untradable:
+                raise UserError(
+                    f"Book {book!r} is no longer configured with {market.terms.name}, but has a "
+                    f"position or an order there. Put it back, and flatten it with "
+                    f"`tillerd halt --book {book}` before removing it."
+                )
+            detail = (
+                f"Book {book!r} was retired with a position in {market.terms.name}, which cannot "
+                "be traded. Whatever is left of it at the venue is no longer watched."
+            )
+            self.journal.account.event(EventKind.NOTICE, "retired", detail)
+        self._settle_members()
+        self.journal.commit()
+
+    def net_asset_value(self) -> float:
+        """Return the money that the books have at stake, at their latest marks."""
+        return sum(book.losses.limits.equity for book in self.books)
+
+    def risk_status(self) -> RiskStatus:
+        guard = self.losses if self.has_own_limits else self.books[0].losses
+        capital = sum(book.capital.stated for book in self.books)
+        withdrawn = sum(book.capital.withdrawn for book in self.books)
+        alone = len(self.books) == 1
+        on = self.switches.anywhere() if alone else self.switches.in_force
+        return guard.status(capital, withdrawn, on)
+
+    def _settle_members(self) -> None:
+        """A book that came or went is neither profit nor loss."""
+        limits, books = self.losses.limits, [book.losses.limits for book in self.books]
+        members = sorted(market.recorder.market_id for market in self.markets)
+        if self.losses.was_off:  # so its own peak has not been reset by any resume
+            limits.equity = self.net_asset_value()
+            limits.peak = sum(book.peak for book in books)
+            limits.day_open = sum(book.day_open for book in books)
+            limits.trading_day = max(book.trading_day for book in books)
+        elif members != self._members.markets:
+            rescale(limits, self.net_asset_value())
+        self._members.markets = members
+        if not self.has_own_limits:
+            limits.max_drawdown = limits.max_daily_loss = 0.0
+
+    def _check_neighbours(self, plan: BookPlan) -> None:
+        for other in (book.plan for book in self.books):
+            theirs = {each.spot_asset or each.name for each in other.instruments}
+            for ours in plan.instruments:
+                if (ours.spot_asset or ours.name) in theirs:
+                    raise UserError(
+                        f"Books {other.name!r} and {plan.name!r} both trade {ours.name}, and would "
+                        "fight over one position. Give each its own instrument, or its own daemon."
+                    )
+            if plan.currency != other.currency:
+                raise UserError(
+                    f"Book {other.name!r} counts in {other.currency or 'no currency'} and "
+                    f"{plan.name!r} in {plan.currency or 'none'}, so their equity cannot be added "
+                    "up. Give each currency its own daemon."
+                )
+
+    def _is_exposed(self, market: StoredMarket) -> bool:
+        connection, scope = self.journal.connection, f"market/{market.id}"
+        ledger = read_state(connection, f"{scope}/ledger", Ledger)
+        orders = read_state(connection, f"{scope}/orders", OrderState)
+        holds = ledger is not None and abs(ledger.position) >= Decimal(market.terms.lot_step)
+        return holds or bool(orders and orders.working)

@@ -1,0 +1,165 @@
+"""One market's file as the loop plays it: where the run stands, and the rows that come next."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adapters.bars import Bar
+from adapters.files.tape import Tape
+from service.engine.backtest.compiling import Records, dtype_of
+from service.engine.backtest.loop import NEVER, BarRow
+from service.engine.book import RECENT_BARS, Book, Market
+from service.errors import UserError
+from service.models.windows import History, adjusted_prices
+from strategies.policy import Floats, Policy
+from strategies.signals import checked_signals, require_causal, targets
+
+# Signals are computed in batches that start at multiples of this, so that a run which is taken up
+# again repeats them to the last digit.
+_BATCH_BARS = 2048
+_FIRST_SAMPLES, _LATER_SAMPLES, _BATCHES_PER_SAMPLING = 16, 2, 16
+_PRICES = ("time_ms", "open", "high", "low", "close", "funding_rate")
+
+
+@dataclass(slots=True)
+class Place:
+    last_bar: Bar | None = None  # the last that has closed
+    opened: bool = False  # whether the one after it has opened
+
+
+class Source:
+    def __init__(self, book: Book, market: Market, tape: Tape, start: int) -> None:
+        """The bars before `start` serve as history."""
+        self.book, self.market, self.tape = book, market, tape
+        bars = tape.bars
+        self.history = History(bars, tape.trading_days)
+        self._prices = adjusted_prices(bars)
+        # A day that daylight saving shortens ends when the next begins.
+        self.close_ms = np.minimum(
+            bars.time_ms + bars.interval_ms, np.append(bars.time_ms[1:], NEVER)
+        )
+        self._roll_ms = np.array(sorted(tape.roll_exits), np.int64)
+        self.place = market.recorder.track("place", Place())
+        self.is_new = not market.holding.symbol
+        self.index = self._find_place(start)
+        self._batch: tuple[Policy, int, Floats] | None = None
+        self._batches = 0
+        if self.is_new:
+            market.holding.use_contract_of(int(tape.trading_days[min(start, len(bars) - 1)]))
+            self.advance(0, opened=False)
+        market.recent.clear()
+        market.recent.extend(bars[max(0, self.index - RECENT_BARS) : self.index])
+
+    @property
+    def bars_left(self) -> int:
+        return len(self.close_ms) - self.index
+
+    @property
+    def time_ms(self) -> int:
+        return int(self.tape.bars.time_ms[min(self.index, len(self.close_ms) - 1)])
+
+    @property
+    def trading_day(self) -> int:
+        return int(self.tape.trading_days[min(self.index, len(self.close_ms) - 1)])
+
+    def close_moment(self, bars: int) -> int:
+        """Return the moment at which that many more bars have closed, or all that are left."""
+        if not self.bars_left:
+            return NEVER
+        return 2 * int(self.close_ms[self.index + min(bars, self.bars_left) - 1])
+
+    def day_starts(self, until_moment: int) -> list[tuple[int, int]]:
+        """Return the moment and the number of each trading day that opens by then."""
+        first, end = self.index + self.place.opened, self._opened_by(until_moment)
+        days, rows = np.unique(self.tape.trading_days[first:end], return_index=True)
+        moments = 2 * self.tape.bars.time_ms[first + rows] + 1
+        return list(zip(moments.tolist(), days.tolist(), strict=True))
+
+    def next_change_of_costs(self) -> int:
+        """Return the moment from which other costs apply than to the next bar."""
+        later = [day for day in self.tape.instrument.costs.first_days[1:] if day > self.trading_day]
+        row = int(self.tape.trading_days.searchsorted(later[0])) if later else len(self.close_ms)
+        return 2 * int(self.tape.bars.time_ms[row]) + 1 if row < len(self.close_ms) else NEVER
+
+    def can_trade(self, row: int | slice) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Return whether one can buy, and whether one can sell."""
+        locked, trades = self.tape.locked_sides[row], ~self.tape.is_filler[row]
+        return trades & (locked <= 0), trades & (locked >= 0)
+
+    def rows(self, until_moment: int) -> Records:
+        """Return the bars that open by that moment, with a target for each that also closes."""
+        tape, span = self.tape, slice(self.index, self._opened_by(until_moment))
+        rows = np.zeros(span.stop - span.start, dtype_of(BarRow))
+        for name in _PRICES:
+            rows[name] = getattr(tape.bars, name)[span]
+        rows["close_ms"], rows["trading_day"] = self.close_ms[span], tape.trading_days[span]
+        rows["can_buy"], rows["can_sell"] = self.can_trade(span)
+        rows["fx_rate"] = 1.0
+        rows["is_funding_assumed"] = tape.funding_is_assumed[span]
+        self._mark_rolls(rows)
+        closing = int(self.close_ms[span].searchsorted(until_moment // 2, side="right"))
+        self._add_targets(rows[:closing])
+        return rows
+
+    def advance(self, closed: int, *, opened: bool) -> None:
+        self.index += closed
+        self.place.opened = opened
+        self.market.recent.extend(
+            self.tape.bars[self.index - min(closed, RECENT_BARS) : self.index]
+        )
+        if self.index:
+            (self.place.last_bar,) = self.tape.bars[self.index - 1 : self.index]
+
+    def _opened_by(self, moment: int) -> int:
+        opened = int(self.tape.bars.time_ms.searchsorted((moment - 1) // 2, side="right"))
+        return max(opened, self.index + self.place.opened)
+
+    def _mark_rolls(self, rows: Records) -> None:
+        """A run that begins on a new contract's first bar has nothing to roll."""
+        if len(self._roll_ms) and len(rows):
+            held = self.market.holding.symbol
+            for row in np.flatnonzero(np.isin(rows["time_ms"], self._roll_ms)).tolist():
+                if row or self.tape.instrument.symbol_on(self.trading_day) != held:
+                    rows["roll_exit"][row] = self.tape.roll_exits[int(rows["time_ms"][row])]
+
+    def _add_targets(self, rows: Records) -> None:
+        models = self.book.models
+        if models.policy is None:
+            return
+        first, end = max(self.index, models.policy.lookback_bars - 1), self.index + len(rows)
+        if first >= end:
+            return
+        batches = range(first - first % _BATCH_BARS, end, _BATCH_BARS)
+        signals = np.concatenate([self._signals(models.policy, x, first, end) for x in batches])
+        decided = rows[first - self.index :]
+        decided["target"] = targets(models.policy, signals, self.market.holding.position.target)
+        decided["is_decided"] = True
+        decided["is_model_old"] = decided["time_ms"] > models.expires_ms
+
+    def _signals(self, policy: Policy, batch: int, first: int, end: int) -> Floats:
+        """Return those of one batch's signals that belong to the bars from `first` to `end`."""
+        lead = policy.lookback_bars - 1
+        start = max(batch, lead)
+        if not self._batch or self._batch[0] is not policy or self._batch[1] != batch:
+            span = slice(start - lead, batch + _BATCH_BARS)
+            signals = checked_signals(policy, self._prices[span])
+            if self._batches % _BATCHES_PER_SAMPLING == 0:
+                samples = _LATER_SAMPLES if self._batches else _FIRST_SAMPLES
+                times = self.tape.bars.time_ms[span]
+                require_causal(policy, self._prices[span], signals, samples, times)
+            self._batch, self._batches = (policy, batch, signals), self._batches + 1
+        return self._batch[2][max(0, first - start) : end - start]
+
+    def _find_place(self, start: int) -> int:
+        """Return the index of the next bar to play."""
+        bars, last_bar = self.tape.bars, self.place.last_bar
+        if last_bar is None:
+            return start
+        index = int(bars.time_ms.searchsorted(last_bar.time_ms, side="right"))
+        if list(bars[max(0, index - 1) : index]) != [last_bar]:
+            raise UserError(
+                f"The file of book {self.book.plan.name!r} no longer has the bar at which this "
+                "run stopped. Restore the file, or use a new folder."
+            )
+        return index

@@ -1,0 +1,198 @@
+"""One book on the wall clock: it decides on its markets' bars, and marks its equity."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import groupby
+
+from adapters.errors import InputError
+from adapters.market import Payment, Quote
+from service.engine.book import Book, Market
+from service.engine.live.intake import ClosedBar
+from service.engine.live.market import Link, LiveMarket
+from service.engine.live.session import Session
+from service.engine.ports import RequestRetrain
+from service.execution.holding import rounded_decimal
+from service.execution.planning import limit_names
+from service.execution.tasks import Alarm, Tasks, next_beat_s
+from service.journal.rows import Decision
+from service.models.windows import History
+from service.portfolio import account
+from service.risk.loss_limits import breaches
+from service.status import Switch
+
+Connect = Callable[[], Awaitable[Link]]
+
+
+class LiveBook:
+    def __init__(self, book: Book, session_of: Callable[["LiveBook"], Session]) -> None:
+        self.book = book
+        self.markets: dict[Market, LiveMarket] = {}  # those that are connected
+        self.other_equity = book.losses.limits.equity  # by the other of the last two readings
+        self._session = session_of(self)
+        self._tasks = Tasks(book.recorder)
+        self._alarm = Alarm()
+        self._retrain: asyncio.Future[None] | None = None
+        self._quoting: dict[Market, asyncio.Task[Quote | None]] = {}
+        self._quoted_equity: asyncio.Task[float] | None = None
+        self._stopping = asyncio.Event()
+
+    def attach(self, market: Market, link: Link) -> LiveMarket:
+        self.markets[market] = LiveMarket(self.book, market, link, self._session)
+        return self.markets[market]
+
+    def wake(self) -> None:
+        self._alarm.ring()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for live in self.markets.values():
+            live.stop()
+
+    async def run(self, connections: Sequence[Connect], retrain: RequestRetrain) -> None:
+        self._tasks.start("deciding", lambda: self._keep_deciding(retrain))
+        try:
+            async with asyncio.TaskGroup() as group:
+                for market, connect in zip(self.book.markets, connections, strict=True):
+                    group.create_task(self._run_market(market, connect))
+        finally:
+            await self._tasks.cancel()
+
+    def mark(self) -> bool:
+        """Test the loss limits at the latest prices. Say whether only one reading breaches them."""
+        book, limits = self.book, self.book.losses.limits
+        equity = other = self.likely_equity()
+        for market, live in self.markets.items():
+            if (price := live.prices.other_price) is not None:
+                position = live.orders.likely_position()
+                other += account.unit_value(market.holding.rules, position) * (
+                    price - position.price
+                )
+        if not all(live.is_settled for live in self.markets.values()):
+            other = min(other, limits.peak)  # no peak from what may not be held
+        self.other_equity = other
+        book.losses.mark(equity, other)
+        return breaches(limits, equity) != breaches(limits, other)
+
+    def likely_equity(self) -> float:
+        """Return the money at stake, with the orders that have probably filled."""
+        book, connected = self.book, self.markets
+        rules = [market.holding.rules for market in book.markets]
+        positions = [
+            connected[x].orders.likely_position() if x in connected else x.holding.position
+            for x in book.markets
+        ]
+        return account.equity(book.capital, rules, positions) - book.capital.withdrawn
+
+    async def quote(self, market: Market) -> tuple[Quote | None, float]:
+        """Markets that ask at one moment are sized on one equity, as in a backtest."""
+
+        async def equity_once_quoted(quotes: dict[Market, asyncio.Task[Quote | None]]) -> float:
+            await asyncio.sleep(0)
+            self._quoting, self._quoted_equity = {}, None
+            if len(quotes) > 1:  # a slow market holds up the others only briefly
+                await asyncio.wait(quotes.values(), timeout=self._session.execution.confirm_delay_s)
+            else:
+                await asyncio.wait(quotes.values())
+            return self.book.equity()
+
+        quote = self._quoting[market] = asyncio.create_task(self.markets[market].prices.refresh())
+        equity = self._quoted_equity or asyncio.create_task(equity_once_quoted(self._quoting))
+        self._quoted_equity = equity
+        return await quote, await asyncio.shield(equity)
+
+    async def _run_market(self, market: Market, connect: Connect) -> None:
+        """A market that the venue could not give at the start joins as soon as it can."""
+        while market not in self.markets:
+            try:
+                async with asyncio.timeout(self._session.execution.reconcile_interval_s):
+                    await self._stopping.wait()
+                return
+            except TimeoutError:
+                with self._tasks.contained("connecting to a market"):
+                    try:
+                        self.attach(market, await connect())
+                    except InputError as error:
+                        market.switches.latch(Switch.MARKET_PAUSED, str(error))
+        if self._stopping.is_set():
+            self.markets[market].stop()
+        await self.markets[market].run()
+
+    async def _keep_deciding(self, retrain: RequestRetrain) -> None:
+        while True:
+            with self._tasks.contained("deciding"):
+                await self._take_bars()
+            with self._tasks.contained("retraining"):
+                self._tend_retrain(retrain)
+            await self._alarm.sleep_until(next_beat_s(self._session.execution.reconcile_interval_s))
+
+    async def _take_bars(self) -> None:
+        taken = {live: live.intake.take_bars() for live in self.markets.values()}
+        unquoted = {live.market: live for live in taken if live.prices.awaits_next_open}
+        bars = [(live.market, each) for live, closed in taken.items() for each in closed]
+        bars.sort(key=lambda pair: pair[1].bar.time_ms)
+        for _, group in groupby(bars, key=lambda pair: pair[1].bar.time_ms):
+            together = dict(group)
+            for market in together.keys() & unquoted.keys():
+                await unquoted[market].act_on_bar(
+                    together[market].bar
+                )  # on paper, so it never waits
+            self._decide(together)
+        for live, closed in taken.items():
+            if (close_ms := live.intake.last_close_ms) is not None:
+                # A day that has ended is counted at once, which gives its retrain a head start.
+                hours = live.market.holding.instrument.hours
+                self.book.models.begin_day(hours.trading_day(hours.next_open_ms(close_ms)))
+            if closed and self._is_of_held_contract(live.market, closed[-1]):
+                live.follow_clock()
+                live.prices.take_close(closed[-1].bar.close, close_ms or 0)
+            if closed:
+                live.wake()
+
+    def _decide(self, bars: dict[Market, ClosedBar]) -> None:
+        """Journal the decisions on bars that closed together, valuing each market at its close."""
+        book, models = self.book, self.book.models
+        for market, closed in bars.items():
+            self._settle_paper_funding(market, closed)
+        equity = book.equity()
+        for market, closed in bars.items():
+            if self._is_of_held_contract(market, closed):
+                rules, position = market.holding.rules, market.holding.position
+                equity += account.unit_value(rules, position) * (closed.bar.close - position.price)
+        for market, (bar, day, target) in bars.items():
+            if not market.decisions.count:
+                book.give_first_notices(market, bar.time_ms, bar.close)
+            models.begin_day(day)
+            models.note_if_late(day)
+            book.judge_model_age(is_old=bar.time_ms > models.expires_ms)
+            usable = account.set_target(market.holding.position, target)
+            market.judge_output(models.label, usable=usable)
+            held, limits = market.holding.quantity, limit_names(market.switches.bits)
+            kept = target if usable else None
+            market.add_decision(
+                Decision(bar.time_ms, day, models.label, kept, held, equity, limits), bar.close
+            )
+
+    def _settle_paper_funding(self, market: Market, closed: ClosedBar) -> None:
+        holding, bar = market.holding, closed.bar
+        if bar.funding_rate and not holding.collar:
+            is_assumed = holding.instrument.funding_is_assumed
+            terms = holding.rules, holding.position, bar.funding_rate, bar.close, is_assumed
+            if amount := account.funding(*terms):
+                close_ms = bar.time_ms + self.book.plan.interval_ms
+                holding.book_payment(Payment(str(close_ms), close_ms, rounded_decimal(amount)))
+
+    def _is_of_held_contract(self, market: Market, closed: ClosedBar) -> bool:
+        """Around a roll, a bar may be of another contract."""
+        return market.holding.instrument.symbol_on(closed.trading_day) == market.holding.symbol
+
+    def _tend_retrain(self, retrain: RequestRetrain) -> None:
+        async def histories() -> list[History]:
+            return [await live.intake.history() for live in list(self.markets.values())]
+
+        if self._retrain and self._retrain.done():
+            finished, self._retrain = self._retrain, None
+            if not finished.cancelled():
+                finished.result()
+        if self._retrain is None and self.book.models.is_due and self.markets:
+            self._retrain = retrain(self.book.models, histories)
+            self._retrain.add_done_callback(lambda _: self.wake())

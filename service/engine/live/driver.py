@@ -1,0 +1,139 @@
+"""The live driver: every book on the wall clock, and the account's limits over them."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+
+from adapters.market import Account as VenueAccount
+from adapters.ports import Venue
+from adapters.support.waiting import loop_s
+from service.engine.account import Account
+from service.engine.book import Market
+from service.engine.live.balance import BalanceCheck
+from service.engine.live.book import Connect, LiveBook
+from service.engine.live.clock import VenueClock
+from service.engine.live.market import Link, LiveMarket
+from service.engine.live.session import Session
+from service.engine.ports import Activity, OnDecision, RequestRetrain
+from service.risk.loss_limits import Headroom, breaches
+
+
+class LiveDriver:
+    def __init__(
+        self,
+        account: Account,
+        venue: Venue,
+        links: Mapping[Market, Link],
+        connections: Mapping[Market, Connect],
+    ) -> None:
+        """A market with no link could not be reached at the start, and is tried again."""
+        self.account = account
+        self._venue = venue
+        self._clock = VenueClock(account.journal.clock, venue)
+        self._connections = connections
+        self._on_decision: OnDecision = lambda _book, _latency_s: None
+        self._books = [LiveBook(book, self._session_of) for book in account.books]
+        self._owners = {market: live for live in self._books for market in live.book.markets}
+        for market, link in links.items():
+            self._owners[market].attach(market, link)
+        self.balance: BalanceCheck | None = None
+        if account.plan.mode == "live":
+            self.balance = BalanceCheck(account, self._markets, self._clock, self._mark_all)
+
+    @property
+    def ready(self) -> bool:
+        return all(live.is_ready for live in self._markets())
+
+    @property
+    def idle_s(self) -> float:
+        return max((loop_s() - live.cycled_s for live in self._markets()), default=0.0)
+
+    def live_market(self, market: Market) -> LiveMarket | None:
+        return self._owners[market].markets.get(market)
+
+    def activity(self, market: Market) -> Activity:
+        if live := self.live_market(market):
+            return live.activity()
+        held = market.holding.quantity
+        obstacle = f"It holds {held:f} {market.holding.symbol}, which the venue does not offer now."
+        is_stuck = market.switches.flattening and not market.holding.is_dust(held)
+        return Activity(is_open=False, exit_obstacle=obstacle if is_stuck else None)
+
+    async def trade(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
+        self._on_decision = on_decision
+        async with asyncio.TaskGroup() as group:
+            books = []
+            for live in self._books:
+                connections = [self._connections[market] for market in live.book.markets]
+                books.append(group.create_task(live.run(connections, retrain)))
+            if self.balance:
+                checking = group.create_task(self.balance.run())
+                await asyncio.wait(books)
+                checking.cancel()
+
+    def wake(self) -> None:
+        for live in self._books:
+            live.wake()
+        for market in self._markets():
+            market.wake()
+
+    def trust_the_venue(self, markets: list[Market]) -> None:
+        for live in filter(None, map(self.live_market, markets)):
+            live.reconciler.trust_the_venue()
+
+    def stop(self) -> None:
+        for live in self._books:
+            live.stop()
+
+    def _markets(self) -> list[LiveMarket]:
+        return [market for live in self._books for market in live.markets.values()]
+
+    def _session_of(self, live: LiveBook) -> Session:
+        plan = self.account.plan
+        return Session(
+            self._venue,
+            self._clock,
+            plan.risk,
+            plan.execution,
+            self.account.journal_tag,
+            take_bars=live.wake,
+            start_day=partial(self._start_day, live),
+            mark=partial(self._mark, live),
+            headroom=partial(self._headroom, live),
+            quote_book=live.quote,
+            check_account=self._check_account,
+            others_hold=self._others_hold,
+            on_decision=lambda latency_s: self._on_decision(live.book.plan.name, latency_s),
+        )
+
+    def _start_day(self, live: LiveBook, trading_day: int) -> None:
+        self.account.losses.start_day(trading_day)
+        live.book.losses.start_day(trading_day)
+
+    def _mark(self, live: LiveBook) -> bool:
+        is_unsure, losses = live.mark(), self.account.losses
+        equity, other = self.account.net_asset_value(), sum(x.other_equity for x in self._books)
+        losses.mark(equity, other)
+        return is_unsure or breaches(losses.limits, equity) != breaches(losses.limits, other)
+
+    def _mark_all(self) -> None:
+        for live in self._books:
+            live.mark()
+        self._mark(self._books[0])
+
+    def _headroom(self, live: LiveBook) -> Headroom:
+        """The account's limit counts too, as if this book alone were to lose."""
+        equity = live.likely_equity()
+        others = self.account.net_asset_value() - live.book.losses.limits.equity
+        own, shared = (
+            live.book.losses.headroom(equity),
+            self.account.losses.headroom(others + equity),
+        )
+        return own if own.loss <= shared.loss else shared
+
+    def _check_account(self, market: Market, reading: VenueAccount) -> str | None:
+        return self.balance.take(market, reading) if self.balance else None
+
+    def _others_hold(self, market: Market) -> bool:
+        readings = (x.reconciler.reading for x in self._markets() if x.market is not market)
+        return any(reading is None or reading.quantity for reading in readings)

@@ -1,0 +1,218 @@
+"""One market's routine orders: towards its target, down to its cap, and into the next contract."""
+
+import asyncio
+import math
+from decimal import Decimal
+
+from adapters.bars import Bar
+from adapters.errors import VenueError
+from adapters.market import Account, Order, Quote
+from adapters.ports import Broker
+from adapters.support.waiting import loop_s
+from service.engine.book import Book, Market
+from service.engine.live.session import Session
+from service.execution import planning
+from service.execution.holding import rounded_decimal
+from service.execution.orders import OrderManager, limit_price
+from service.execution.planning import EXIT, REASONS, ROLL, TRIM, UNFILLED, Trade
+from service.execution.prices import PriceWatch
+from service.execution.reconciliation import Reconciler
+from service.journal.rows import OrderRecord
+from service.portfolio.account import sizing_equity
+from service.portfolio.sizing import order_lots
+from service.risk.order_limits import OrderLimits
+from service.risk.switches import BITS
+from service.status import Switch
+
+_MOVED_PRICE = 0.005
+_MISMATCH = BITS[Switch.POSITION_MISMATCH]
+
+
+class Trader:
+    def __init__(
+        self,
+        book: Book,
+        market: Market,
+        broker: Broker,
+        orders: OrderManager,
+        reconciler: Reconciler,
+        prices: PriceWatch,
+        limits: OrderLimits,
+        session: Session,
+    ) -> None:
+        self._book = book
+        self._market = market
+        self._holding = market.holding
+        self._switches = market.switches
+        self._broker = broker
+        self._orders = orders
+        self._reconciler = reconciler
+        self._prices = prices
+        self._limits = limits
+        self._session = session
+        self._account: Account | None = None  # as last read, until the next fill
+        self._account_fault: str | None = None
+        self._quoted_ms = 0
+        self._retry: tuple[int, float] = (0, -math.inf)  # that decision, no sooner than this
+
+    def watch_valuation(self) -> None:
+        self._switches.set(Switch.UNVALUED, self._prices.failure or self._account_fault)
+
+    async def act(self) -> bool:
+        """Trade as far as the switches allow. Say whether more is to be done at once."""
+        holding, decisions = self._holding, self._market.decisions.count
+        if self._orders.unsettled() or self._change_contract_if_flat():
+            return not self._orders.unsettled()
+        if self._switches.flattening or not (self._has_work() or self._account_fault):
+            return False
+        if decisions == self._retry[0] and loop_s() < self._retry[1]:
+            return False
+        self._retry = decisions, loop_s() + 0.9 * self._session.execution.confirm_delay_s
+        self._quoted_ms, symbol = self._market.recorder.clock(), holding.symbol
+        (quote, equity), agrees, _ = await asyncio.gather(
+            self._session.quote_book(self._market),
+            self._reconciler.read_position(),
+            self._read_account(),
+        )
+        self.watch_valuation()
+        if self._switches.flattening or self._orders.unsettled() or symbol != holding.symbol:
+            return False
+        if self._prices.awaits_next_open:
+            return False
+        if holding.must_roll:
+            return agrees and await self._close_for_roll(quote)
+        # A reduce-only trim is safe even where the venue's figure is in doubt.
+        if quote and (agrees or holding.instrument.cannot_overshoot) and self._has_work():
+            return await self._rebalance(quote, equity, 0 if agrees else _MISMATCH)
+        return False
+
+    async def act_on_bar(self, bar: Bar) -> None:
+        """With no quotes, trade on paper at the open of the bar that has come, like a backtest.
+
+        An operator's halt that came later takes its close.
+        """
+        holding, halt = self._holding, self._switches.in_force.get(Switch.OPERATOR)
+        if holding.must_roll and holding.quantity:
+            await self._close_for_roll(self._prices.take_open(holding.position.price))
+        self._change_contract_if_flat()
+        quote = self._prices.take_open(
+            bar.close if halt and halt.time_ms > bar.time_ms else bar.open
+        )
+        self._quoted_ms = self._market.recorder.clock()
+        if self._switches.flattening:
+            planning.begin_exit(holding.position)
+            self._market.note_limits(self._switches.bits)
+            await self._close(quote, EXIT)
+        elif self._has_work():
+            await self._rebalance(quote, self._book.equity(), 0)
+
+    def _has_work(self) -> bool:
+        holding, equity = self._holding, sizing_equity(self._book.capital, self._book.equity())
+        bits = self._switches.bits
+        return holding.must_roll or planning.wants_to_trade(
+            holding.rules, holding.position, equity, bits
+        )
+
+    def _change_contract_if_flat(self) -> bool:
+        """An expired contract has no quote, and leaving it needs none."""
+        holding = self._holding
+        if not holding.must_roll or holding.quantity:
+            return False
+        planning.finish_roll(holding.position, 0.0, self._switches.bits)
+        holding.change_contract(holding.wanted_symbol)
+        self._prices.forget()
+        self._prices.confirm_soon()
+        return True
+
+    async def _close_for_roll(self, quote: Quote | None) -> bool:
+        """An expiring contract is closed under any switch, and at the last price if need be."""
+        holding, position = self._holding, self._holding.position
+        if quote is None and self._prices.failure and holding.collar:
+            price = rounded_decimal(position.price)
+            quote = Quote(price, price, price)
+        if quote is None:
+            return False
+        planning.finish_roll(position, position.lots, self._switches.bits)
+        return await self._close(quote, ROLL)
+
+    async def _close(self, quote: Quote, reason: int) -> bool:
+        holding, position = self._holding, self._holding.position
+        while lots := order_lots(holding.rules, position.lots, 0.0, position.price):
+            if not await self._order(lots, quote, reason):
+                return False
+        return True
+
+    async def _rebalance(self, quote: Quote, equity: float, doubt: int) -> bool:
+        """It ends early at any order that does not fill in full: the next cycle plans afresh."""
+        book, holding, position = self._book, self._holding, self._holding.position
+        decisions = self._market.decisions.count
+        trade = Trade(
+            float(quote.bid or 0), float(quote.ask or 0), sizing_equity(book.capital, equity)
+        )
+        was_rolling = position.is_rolling
+        planning.plan_trade(trade, holding.rules, position, self._switches.bits | doubt)
+        if doubt and trade.reason != TRIM:
+            position.is_rolling = was_rolling
+            return False
+        try:
+            while True:
+                if self._account and self._account.free_cash is not None:
+                    trade.free_cash = float(self._account.free_cash)
+                bits = self._switches.bits | doubt
+                if not (lots := planning.next_order(trade, holding.rules, position, bits)):
+                    if decisions == self._market.decisions.count:
+                        planning.finish_trade(position, bits)
+                    return False
+                if not self._limits.take_turn():
+                    return False
+                cash, held, price = position.cash, position.lots, position.price
+                if not await self._order(lots, quote, trade.reason):
+                    trade.limits |= UNFILLED
+                    return False
+                value = holding.rules.lot_size * price
+                change = position.cash - cash + (position.lots - held) * value
+                trade.equity = sizing_equity(book.capital, trade.equity + change * position.fx_rate)
+                if not trade.is_last and not await self._may_go_on(
+                    change / abs(lots * value), decisions
+                ):
+                    self._retry = 0, -math.inf
+                    return True
+        finally:
+            if decisions == self._market.decisions.count:
+                self._market.note_limits(trade.limits)
+
+    async def _may_go_on(self, gain: float, decisions: int) -> bool:
+        """The rest of a trade waits for a fresh price if this one is old, or was shown wrong."""
+        await self._read_account()
+        self.watch_valuation()
+        age_ms = self._market.recorder.clock() - self._quoted_ms
+        is_fresh = age_ms <= 1000 * self._session.execution.mark_interval_s
+        return is_fresh and gain <= _MOVED_PRICE and decisions == self._market.decisions.count
+
+    async def _order(self, lots: float, quote: Quote, reason: int) -> bool:
+        """Send one order, and say whether it filled in full."""
+        holding, decision_ms = self._holding, self._market.decision_ms
+        quantity, held = holding.quantity_of(lots), holding.quantity
+        filled, touch = False, quote.ask if lots > 0 else quote.bid
+        if touch is not None:
+            collar, tick = holding.collar, holding.instrument.tick
+            limit: Decimal | None = limit_price(quantity, touch, collar, tick) if collar else None
+            reduces = quantity * held < 0 and abs(quantity) <= abs(held)
+            terms = holding.symbol, self._quoted_ms, quantity, touch, limit, reduces
+            order = Order(self._orders.new_id(decision_ms), *terms)
+            record = OrderRecord(order, decision_ms, REASONS[reason])
+            record.cash_before = self._account.cash if self._account and not reduces else None
+            await self._orders.send(record)
+            await self._orders.outcome(record)
+            filled = record.status == "filled"
+        if not filled:
+            pause_s = 0.9 * self._session.execution.mark_interval_s
+            self._retry = self._retry[0], loop_s() + pause_s
+        return filled
+
+    async def _read_account(self) -> None:
+        try:
+            self._account = account = await self._broker.account()
+            self._account_fault = account and self._session.check_account(self._market, account)
+        except VenueError as error:
+            self._account, self._account_fault = None, f"The account could not be valued: {error}"

@@ -1,0 +1,222 @@
+"""Closing a position once a switch says so. An exit waits for nothing that it does not need."""
+
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+
+from adapters.market import ZERO, Order
+from adapters.support.waiting import loop_s
+from service.config.schema import ExecutionSettings
+from service.events import EventKind
+from service.execution.holding import Holding
+from service.execution.orders import OrderManager, limit_price
+from service.execution.prices import PriceWatch
+from service.execution.reconciliation import Reconciler
+from service.execution.tasks import Alarm, Tasks
+from service.journal.rows import OrderRecord
+from service.journal.writer import Recorder
+from service.risk.switches import Switches
+from service.status import EXIT_OVERDUE_S
+
+_COLLARS = (1, 4)  # of the first attempts, as multiples of the usual one; then at market
+_COLLARS_IF_NO_MARKET = (1, 0, 4)  # in turn, where a price band refuses market orders
+_PAUSES = (1, 1, 1, 2, 2, 3)  # after each attempt, in `confirm_delay_s`
+_PAUSE_IF_SHOWN_FLAT = 10  # an empty list of positions can be wrong, so do not wait for ever
+_MOST_SLICES = 20
+
+
+class Exit:
+    def __init__(
+        self,
+        recorder: Recorder,
+        holding: Holding,
+        orders: OrderManager,
+        reconciler: Reconciler,
+        prices: PriceWatch,
+        switches: Switches,
+        settings: ExecutionSettings,
+        tasks: Tasks,
+        *,
+        closed_until: Callable[[], str | None],
+        begin_attempt: Callable[[], int],
+    ) -> None:
+        """`begin_attempt` returns the time of the decision that the orders are journaled under."""
+        self._recorder = recorder
+        self._holding = holding
+        self._orders = orders
+        self._reconciler = reconciler
+        self._prices = prices
+        self._switches = switches
+        self._delay_s = settings.confirm_delay_s
+        self._idle_s = settings.mark_interval_s
+        self._collar = holding.collar
+        self._tasks = tasks
+        self._closed_until = closed_until
+        self._begin_attempt = begin_attempt
+        self.alarm = Alarm()
+        self._halted_s: float | None = None
+        self._reset()
+
+    @property
+    def age_s(self) -> float | None:
+        """For how long it has been trying."""
+        return None if self._started_s is None else loop_s() - self._started_s
+
+    def obstacle(self) -> str | None:
+        """Say what keeps a halted market from being flat, by our records and by the venue's."""
+        if not self._switches.flattening:
+            return None
+        holding, reading = self._holding, self._reconciler.reading
+        if not holding.is_dust(holding.quantity):
+            return f"It holds {holding.quantity:f} {holding.symbol}. {self._why_held()}"
+        if any(not record.order.reduce_only for record in self._orders.in_flight()):
+            return "An earlier order may still open a position."
+        if reading is None or self._halted_s is None or reading.asked_s < self._halted_s:
+            return "The venue has not yet confirmed that nothing is held."
+        if not holding.is_dust(reading.quantity):
+            return f"The venue shows {reading.quantity:f} {holding.symbol}."
+        return None
+
+    async def run(self) -> None:
+        while True:
+            wake_s = loop_s() + self._idle_s
+            with self._tasks.contained("flattening"):
+                wake_s = self._work()
+            await self.alarm.sleep_until(wake_s)
+
+    def _work(self) -> float:
+        """Send what is due, without waiting for any answer. Return when to look again."""
+        now_s = loop_s()
+        if not self._switches.flattening:
+            self._halted_s = None
+        elif self._halted_s is None:
+            self._halted_s = now_s
+        if self.obstacle() is None:
+            self._reset()
+            return now_s + self._idle_s
+        self._watch_time(now_s)
+        for record in self._orders.in_flight():
+            record.cancelling |= record.reason != "flatten"
+        if self._closed_until() is None and now_s >= self._next_attempt_s():
+            self._attempt()
+        asked = self._reconciler.reading
+        if asked is None or now_s - asked.asked_s >= self._delay_s / 2:
+            self._tasks.start_unless_busy("reading the position", self._reconciler.read_position, 3)
+        is_closed = self._closed_until() is not None
+        return now_s + (self._idle_s if is_closed else self._delay_s / 2)
+
+    def _reset(self) -> None:
+        self._started_s: float | None = None
+        self._is_overdue = False
+        self._attempts = self._misses = 0
+        self._latest: list[OrderRecord] = []
+        self._sent_s = -math.inf
+        self._failure = ""
+
+    def _watch_time(self, now_s: float) -> None:
+        if self._started_s is None:
+            self._started_s = now_s
+        elif now_s - self._started_s >= EXIT_OVERDUE_S and not self._is_overdue:
+            self._is_overdue = True
+            detail = f"It is not flat {EXIT_OVERDUE_S} s after the halt. {self.obstacle()}"
+            self._recorder.event(EventKind.EXIT_OVERDUE, self._holding.symbol, detail)
+
+    def _next_attempt_s(self) -> float:
+        if not self._latest or all(record.status == "filled" for record in self._latest):
+            return (
+                -math.inf if not self._holding.is_dust(self._holding.quantity) else self._later_s(2)
+            )
+        reading = self._reconciler.reading
+        if reading and reading.asked_s > self._sent_s and self._holding.is_dust(reading.quantity):
+            return self._later_s(_PAUSE_IF_SHOWN_FLAT)
+        has_ended = all(self._orders.has_ended(record.order.id) for record in self._latest)
+        if has_ended and self._attempts <= len(_COLLARS):
+            return -math.inf
+        return self._later_s(_PAUSES[min(self._attempts, len(_PAUSES)) - 1])
+
+    def _later_s(self, delays: float) -> float:
+        return max(self._sent_s, self._orders.queued_until_s) + delays * self._delay_s
+
+    def _attempt(self) -> None:
+        holding = self._holding
+        was_refused = any(record.status == "refused" for record in self._latest)
+        slices = self._slices(self._exposure(), round_up=not (was_refused and self._attempts % 2))
+        touch = slices and self._prices.exit_touch(
+            buys=slices[0] > 0, must_be_real=not self._collar
+        )
+        if not touch:
+            return
+        self._failure = next((x.failure for x in self._latest if x.failure), self._failure)
+        collar = self._next_collar(was_refused)
+        decision_ms, self._latest, self._sent_s = self._begin_attempt(), [], loop_s()
+        self._attempts += 1
+        for quantity in slices:
+            tick = holding.instrument.tick
+            limit = None if collar is None else limit_price(quantity, touch, collar, tick)
+            terms = holding.symbol, self._recorder.clock(), quantity, touch, limit, True
+            order = Order(self._orders.new_id(decision_ms), *terms)
+            self._latest.append(record := OrderRecord(order, decision_ms, "flatten"))
+            self._tasks.start("flattening", partial(self._orders.send, record))
+
+    def _next_collar(self, was_refused: bool) -> Decimal | None:
+        """Return None for a market order, which no stale price, tick or band can hold up."""
+        if not self._collar:
+            return None
+        if was_refused and self._latest[0].order.limit_price is None:
+            self._misses += 1
+            return self._collar * _COLLARS_IF_NO_MARKET[self._misses % len(_COLLARS_IF_NO_MARKET)]
+        if was_refused or self._attempts >= len(_COLLARS):
+            return None
+        return self._collar * _COLLARS[self._attempts]
+
+    def _exposure(self) -> Decimal:
+        """Return the position that an order may set out to close now."""
+        holding, reading, in_flight = (
+            self._holding,
+            self._reconciler.reading,
+            self._orders.in_flight(),
+        )
+        ours, shown = holding.quantity, reading.quantity if reading else ZERO
+        if holding.instrument.cannot_overshoot:
+            if not holding.is_dust(shown):
+                return shown
+            unbooked = (x.order.quantity - x.booked for x in in_flight if not x.order.reduce_only)
+            likely = ours + sum(unbooked, ZERO) * (not holding.instrument.spot_asset or not ours)
+            return max(likely, ZERO) if holding.instrument.spot_asset else likely
+        # Here a second order could open a position, so leave out all that earlier ones may close.
+        if any(not self._orders.has_ended(record.order.id) for record in self._latest):
+            for record in self._latest:
+                record.cancelling |= record.order.limit_price is not None
+            return ZERO
+        closing = (x for x in self._orders.unsettled() if x.order.quantity * ours < 0)
+        left = ours + sum((x.order.quantity - x.booked for x in closing), ZERO)
+        if left * ours <= 0:
+            return ZERO
+        return min(left, shown, key=abs) if shown * ours > 0 else left
+
+    def _slices(self, exposure: Decimal, *, round_up: bool) -> list[Decimal]:
+        """A reduce-only order may be rounded up, to close a remainder that a new lot step left."""
+        instrument, step = self._holding.instrument, self._holding.instrument.lot_step
+        if self._holding.is_dust(exposure):
+            return []
+        size = math.floor(abs(exposure) / step) * step
+        if (round_up or not size) and instrument.cannot_overshoot and not instrument.spot_asset:
+            size = math.ceil(max(abs(exposure), instrument.min_quantity) / step) * step
+        largest = (instrument.max_quantity or size) // step * step
+        slices: list[Decimal] = []
+        while size > 0 and len(slices) < _MOST_SLICES and not self._holding.is_dust(size):
+            slices.append(min(size, largest).copy_sign(-exposure))
+            size -= largest
+        return slices
+
+    def _why_held(self) -> str:
+        if opens := self._closed_until():
+            return f"The market is closed until {opens}."
+        if not self._holding.instrument.is_trading:
+            return "The venue has paused this market."
+        if failure := next((x.failure for x in self._latest if x.failure), self._failure):
+            return failure
+        if not self._attempts:
+            return "There is no price to close it at yet."
+        return f"{self._attempts} attempts to close it have not been seen to fill."

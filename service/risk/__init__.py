@@ -1,0 +1,1 @@
+"""Kill switches, loss limits and caps."""

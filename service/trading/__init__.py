@@ -1,1 +1,0 @@
-"""From a target to a position: switches, sizing, execution and reconciliation."""
