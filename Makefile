@@ -30,14 +30,14 @@ faults: .venv/.installed
 
 # The peers get an environment of their own, since their pins clash with ours.
 bench: .venv/.installed-dev .venv-peers/.installed
-	PEER_PYTHON=$(CURDIR)/.venv-peers/bin/python $(BIN)/python -m tests.benchmarks
+	PEER_PYTHON=$(CURDIR)/.venv-peers/bin/python $(BIN)/python -m benchmarks
 
 # The two references that are made from the code.
 docs: .venv/.installed
-	$(BIN)/python -m tests.docs.settings_reference > docs/settings.md
-	$(BIN)/python -m tests.service.monitoring.reference > docs/metrics.md
+	$(BIN)/python -m docs.generators.settings > docs/settings.md
+	$(BIN)/python -m docs.generators.metrics > docs/metrics.md
 
-.venv-peers/.installed: tests/benchmarks/peers/requirements.txt
+.venv-peers/.installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --requirement $<
 	touch $@

@@ -6,8 +6,8 @@ import pytest
 import typer.main
 from typer.testing import CliRunner
 
+from docs.generators.settings import render
 from service.cli.main import app
-from tests.docs.settings_reference import render
 from tests.service.support import Service, install_plugin, random_walk, tillerd, write_csv
 
 ROOT = Path(__file__).parents[2]

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from docs.generators.metrics import render
 from service.config.schema import MetricsSettings
 from service.errors import UserError
 from service.events import Event, EventKind
 from tests.servers import get, metric, metric_reaches, program
-from tests.service.monitoring import reference
 from tests.service.monitoring.examples import BOOK, MODEL, RISK
 from tests.waiting import eventually
 
@@ -101,4 +101,4 @@ async def test_leaving_frees_the_port_and_ends_every_task(monitor, port):
 
 
 async def test_the_reference_page_is_current(pytestconfig):
-    assert (pytestconfig.rootpath / "docs/metrics.md").read_text() == await reference.render()
+    assert (pytestconfig.rootpath / "docs/metrics.md").read_text() == await render()

@@ -1,6 +1,6 @@
 """Time and memory to load clean minute bars, beside a bare `polars.read_csv` that parses dates.
 
-Run: python -m tests.benchmarks.file_loading [ROWS]
+Run: python -m benchmarks.file_loading [ROWS]
 """
 
 import json

@@ -17,4 +17,4 @@ NAMES = (
 
 for name in NAMES:
     print(f"\n== {name}", flush=True)
-    subprocess.run([sys.executable, "-m", f"tests.benchmarks.{name}"], check=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

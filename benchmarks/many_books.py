@@ -1,6 +1,6 @@
 """One live daemon with many books on 1-minute bars: how soon all are decided, within rate limits.
 
-Example: python -m tests.benchmarks.many_books --exchange okx --bars 5
+Example: python -m benchmarks.many_books --exchange okx --bars 5
 """
 
 import argparse

@@ -10,13 +10,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.processes import TILLERD, cost_of, parser_with_clock
+from benchmarks.replay_peers import replay_settings, time_loop, write_bars
 from service.config.resolving import book_tape
 from service.models.training import train_on
 from service.models.windows import adjusted_prices
 from strategies.bundle import save_model
 from strategies.catalog import load_strategy
-from tests.benchmarks.processes import TILLERD, cost_of, parser_with_clock
-from tests.benchmarks.replay_peers import replay_settings, time_loop, write_bars
 from tests.servers import free_port
 from tests.venues.rehearsal import Daemon, book
 from tests.venues.server import FakeVenue

@@ -10,8 +10,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.benchmarks.processes import TILLERD, compile_source
-from tests.benchmarks.replay_peers import REPLAY_OPTIONS, write_bars
+from benchmarks.processes import TILLERD, compile_source
+from benchmarks.replay_peers import REPLAY_OPTIONS, write_bars
 
 # A sample of the loop goes to the part of its innermost frame that has one.
 LOOP_PARTS = {

@@ -6,7 +6,7 @@ It retrains, rolls, publishes, and is scraped, and the broker is killed every 50
 A few errors are the publisher's doing: its clock jumps 100 bars just before they arrive, and a mark
 that falls in between rightly refuses the stale price. A fault or a failed retrain fails the soak.
 
-    python -m tests.benchmarks.soak [BARS]
+    python -m benchmarks.soak [BARS]
 """
 
 import asyncio

@@ -32,7 +32,7 @@ class Cost(NamedTuple):
 def compile_source():
     """pip does this for an installed package, and so for the peers, but not for a checkout."""
     for package in ("adapters", "service", "strategies"):
-        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
 def cost_of(command, clock=time.perf_counter):

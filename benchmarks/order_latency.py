@@ -4,7 +4,7 @@ The installed `tillerd run` trades live at the fake Binance USD-M. Beside it, at
 whose bars close at other moments, a bare ccxt client makes the same requests and nothing else: no
 model, no checks, no journal. Both run once at rest and once while the daemon trains LSTM-DDPG.
 
-Example: python -m tests.benchmarks.order_latency --orders 200
+Example: python -m benchmarks.order_latency --orders 200
 """
 
 import argparse

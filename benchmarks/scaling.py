@@ -13,9 +13,9 @@ from pathlib import Path
 import polars as pl
 
 from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS, day_date
+from benchmarks.processes import TILLERD, Cost, cost_of, parser_with_clock
+from benchmarks.replay_peers import BAND, COST_BPS, write_bars
 from service.config.state_folder import JOURNAL_NAME
-from tests.benchmarks.processes import TILLERD, Cost, cost_of, parser_with_clock
-from tests.benchmarks.replay_peers import BAND, COST_BPS, write_bars
 from tests.venues.rehearsal import Daemon, book
 from tests.venues.server import FakeVenue
 

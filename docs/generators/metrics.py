@@ -1,7 +1,4 @@
-"""Prints the metrics reference from a real registry.
-
-python -m tests.service.monitoring.reference > docs/metrics.md
-"""
+"""Prints the metrics reference from a real registry. `make docs` stores it."""
 
 import asyncio
 from pathlib import Path
@@ -45,7 +42,7 @@ Each of these has a twin for the whole account, named `tillerd_account_*`, with 
 
 {daemon}
 
-This page is written by `python -m tests.service.monitoring.reference > docs/metrics.md`.
+`make docs` writes this page from the code.
 """
 
 

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from benchmarks.processes import TILLERD, cost_of, parser_with_clock
 from service.config.loading import settings_from_options
 from service.config.state_folder import JOURNAL_NAME
 from service.engine.daemon import open_daemon
-from tests.benchmarks.processes import TILLERD, cost_of, parser_with_clock
 
 PEERS = {"NautilusTrader": "replay_nautilus.py", "backtrader": "replay_backtrader.py"}
 START_MS, MINUTE_MS = 1_577_836_800_000, 60_000
