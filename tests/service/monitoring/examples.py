@@ -54,4 +54,14 @@ BOOK = BookStatus(
     errors=0,
     calendar_days_left=300,
 )
-STATUS = Status("desk", "paper", "binance", 1_700_000_312_000, True, RISK, books=[BOOK])
+STATUS = Status(
+    "desk",
+    "paper",
+    "binance",
+    1_700_000_312_000,
+    True,
+    RISK,
+    venue_equity=1_050_100.0,
+    expected_venue_equity=1_050_000.0,
+    books=[BOOK],
+)
