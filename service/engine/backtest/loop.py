@@ -184,6 +184,10 @@ def _step(test: Backtest, moment: int) -> None:
             _close(test, book, moment)
         total += test.limits[book].equity
     _mark(test, account, total)
+    if moment % 2:  # only now, so that no book trades into a gap that halts the account
+        on_target = not test.tally[0].fills_at_close
+        for book in range(account):
+            _trade_markets(test, book, moment, test.limits[book].equity, on_target)
 
 
 def _open(test: Backtest, book: int, moment: int) -> None:
@@ -200,8 +204,7 @@ def _open(test: Backtest, book: int, moment: int) -> None:
             test.positions[market].price = bar.open
             cursor.can_buy, cursor.can_sell = bar.can_buy, bar.can_sell
     if opened:
-        worth = _mark_book(test, book)
-        _trade_markets(test, book, moment, worth, not test.tally[0].fills_at_close)
+        _mark_book(test, book)
 
 
 def _close(test: Backtest, book: int, moment: int) -> None:

@@ -77,7 +77,8 @@ class Trader:
         self.watch_valuation()
         if self._switches.flattening or self._orders.unsettled() or symbol != holding.symbol:
             return False
-        if self._prices.awaits_next_open:
+        is_unsure = self._session.mark()  # of a breach, which the next reading settles
+        if self._prices.awaits_next_open or is_unsure:
             return False
         if holding.must_roll:
             return agrees and await self._close_for_roll(quote)
