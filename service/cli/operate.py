@@ -133,21 +133,22 @@ def _one_line(note: str) -> str:
 
 
 def _left_open(folder: Path, book: str | None) -> list[str]:
-    """Return the positions that a stopped daemon's journal holds. A backtest's do not count."""
+    """Return what a stopped daemon's journal says may be held. A backtest holds nothing real."""
     with closing(open_for_commands(folder)) as connection:
-        if connection.execute(
-            "SELECT 1 FROM run WHERE value = '\"replay\"' AND key = 'mode'"
-        ).fetchone():
-            return []
-        ledgers = connection.execute(
-            "SELECT books.name, value FROM markets JOIN books ON books.id = book "
-            "JOIN state ON key = 'market/' || markets.id || '/ledger' "
+        facts = dict(connection.execute("SELECT key, value FROM run"))
+        markets = connection.execute(
+            "SELECT books.name, ledger.value, orders.value "
+            "FROM markets JOIN books ON books.id = book "
+            "JOIN state ledger ON ledger.key = 'market/' || markets.id || '/ledger' "
+            "JOIN state orders ON orders.key = 'market/' || markets.id || '/orders' "
             "WHERE books.name = coalesce(?, books.name)",
             (book,),
         ).fetchall()
-    held = ((name, json.loads(ledger)) for name, ledger in ledgers)
-    return [
-        f"{name}: It held {x['position']} {x['symbol']}."
-        for name, x in held
-        if float(x["position"])
-    ]
+    lines = []
+    for name, *texts in markets if facts.get("mode") != '"replay"' else ():
+        ledger, orders = map(json.loads, texts)
+        if float(ledger["position"]):
+            lines.append(f"{name}: It held {ledger['position']} {ledger['symbol']}.")
+        elif any(each["reason"] != "stop" for each in orders["working"].values()):
+            lines.append(f"{name}: An order in {ledger['symbol']} had not been settled.")
+    return lines

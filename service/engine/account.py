@@ -123,13 +123,13 @@ class Account:
                 if (ours.spot_asset or ours.name) in theirs:
                     raise UserError(
                         f"Books {other.name!r} and {plan.name!r} both trade {ours.name}, and would "
-                        "fight over one position. Give each its own instrument, or its own daemon."
+                        "fight over one position. Give each its own instrument, or its own account."
                     )
             if plan.currency != other.currency:
                 raise UserError(
                     f"Book {other.name!r} counts in {other.currency or 'no currency'} and "
                     f"{plan.name!r} in {plan.currency or 'none'}, so their equity cannot be added "
-                    "up. Give each currency its own daemon."
+                    "up. Give each currency its own daemon and account."
                 )
 
     def _is_exposed(self, market: StoredMarket) -> bool:

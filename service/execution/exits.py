@@ -22,7 +22,8 @@ from service.status import EXIT_OVERDUE_S
 _COLLARS = (1, 4)  # of the first attempts, as multiples of the usual one; then at market
 _COLLARS_IF_NO_MARKET = (1, 0, 4)  # in turn, where a price band refuses market orders
 _PAUSES = (1, 1, 1, 2, 2, 3)  # after each attempt, in `confirm_delay_s`
-_PAUSE_IF_SHOWN_FLAT = 10  # an empty list of positions can be wrong, so do not wait for ever
+# An empty list of positions can be wrong, and a paused market can reopen, so these end too.
+_PAUSE_IF_LIKELY_FLAT, _PAUSE_IF_REFUSED_AND_FLAT, _PAUSE_IF_PAUSED = 3, 10, 10
 _MOST_SLICES = 20
 
 
@@ -63,6 +64,14 @@ class Exit:
         """For how long it has been trying."""
         return None if self._started_s is None else loop_s() - self._started_s
 
+    @property
+    def is_overdue(self) -> bool:
+        return self._is_overdue
+
+    @property
+    def _was_refused(self) -> bool:
+        return any(record.status == "refused" for record in self._latest)
+
     def obstacle(self) -> str | None:
         """Say what keeps a halted market from being flat, by our records and by the venue's."""
         if not self._switches.flattening:
@@ -76,6 +85,8 @@ class Exit:
             return "The venue has not yet confirmed that nothing is held."
         if not holding.is_dust(reading.quantity):
             return f"The venue shows {reading.quantity:f} {holding.symbol}."
+        if self._reconciler.may_be_blind:
+            return "The position changed with no trade to explain it. Look at the account."
         return None
 
     async def run(self) -> None:
@@ -101,7 +112,8 @@ class Exit:
         if self._closed_until() is None and now_s >= self._next_attempt_s():
             self._attempt()
         asked = self._reconciler.reading
-        if asked is None or now_s - asked.asked_s >= self._delay_s / 2:
+        spacing_s = self._idle_s if self._is_overdue else self._delay_s / 2
+        if asked is None or now_s - asked.asked_s >= spacing_s:
             self._tasks.start_unless_busy("reading the position", self._reconciler.read_position, 3)
         is_closed = self._closed_until() is not None
         return now_s + (self._idle_s if is_closed else self._delay_s / 2)
@@ -128,9 +140,14 @@ class Exit:
                 -math.inf if not self._holding.is_dust(self._holding.quantity) else self._later_s(2)
             )
         reading = self._reconciler.reading
-        if reading and reading.asked_s > self._sent_s and self._holding.is_dust(reading.quantity):
-            return self._later_s(_PAUSE_IF_SHOWN_FLAT)
         has_ended = all(self._orders.has_ended(record.order.id) for record in self._latest)
+        if self._was_refused and not self._holding.instrument.is_trading:
+            return self._later_s(_PAUSE_IF_PAUSED)
+        if reading and reading.asked_s > self._sent_s and self._holding.is_dust(reading.quantity):
+            if not has_ended:
+                return self._later_s(_PAUSE_IF_LIKELY_FLAT)
+            if self._was_refused and self._attempts > len(_COLLARS):
+                return self._later_s(_PAUSE_IF_REFUSED_AND_FLAT)
         if has_ended and self._attempts <= len(_COLLARS):
             return -math.inf
         return self._later_s(_PAUSES[min(self._attempts, len(_PAUSES)) - 1])
@@ -140,15 +157,16 @@ class Exit:
 
     def _attempt(self) -> None:
         holding = self._holding
-        was_refused = any(record.status == "refused" for record in self._latest)
-        slices = self._slices(self._exposure(), round_up=not (was_refused and self._attempts % 2))
+        # Refusals do not say whose figure is wrong, so after each the other is tried.
+        is_other_way = self._was_refused and self._attempts % 2 == 1
+        slices = self._slices(self._exposure(is_other_way), round_up=not is_other_way)
         touch = slices and self._prices.exit_touch(
             buys=slices[0] > 0, must_be_real=not self._collar
         )
         if not touch:
             return
         self._failure = next((x.failure for x in self._latest if x.failure), self._failure)
-        collar = self._next_collar(was_refused)
+        collar = self._next_collar(self._was_refused)
         decision_ms, self._latest, self._sent_s = self._begin_attempt(), [], loop_s()
         self._attempts += 1
         for quantity in slices:
@@ -170,27 +188,28 @@ class Exit:
             return None
         return self._collar * _COLLARS[self._attempts]
 
-    def _exposure(self) -> Decimal:
+    def _exposure(self, prefers_the_venues: bool) -> Decimal:
         """Return the position that an order may set out to close now."""
-        holding, reading, in_flight = (
-            self._holding,
-            self._reconciler.reading,
-            self._orders.in_flight(),
-        )
+        holding, orders, reading = self._holding, self._orders, self._reconciler.reading
         ours, shown = holding.quantity, reading.quantity if reading else ZERO
         if holding.instrument.cannot_overshoot:
-            if not holding.is_dust(shown):
+            adding = (x for x in orders.in_flight() if not x.order.reduce_only)
+            ours += sum((x.order.quantity - x.booked for x in adding), ZERO)
+            if holding.instrument.spot_asset:
+                ours = max(ours, ZERO)
+            if holding.is_dust(ours) or (prefers_the_venues and not holding.is_dust(shown)):
                 return shown
-            unbooked = (x.order.quantity - x.booked for x in in_flight if not x.order.reduce_only)
-            likely = ours + sum(unbooked, ZERO) * (not holding.instrument.spot_asset or not ours)
-            return max(likely, ZERO) if holding.instrument.spot_asset else likely
+            return max(ours, shown, key=abs) if ours * shown > 0 else ours
         # Here a second order could open a position, so leave out all that earlier ones may close.
-        if any(not self._orders.has_ended(record.order.id) for record in self._latest):
-            for record in self._latest:
-                record.cancelling |= record.order.limit_price is not None
+        # Once those can no longer arrive, the broker's own check of the position is enough.
+        closing = [x for x in orders.unsettled() if x.order.quantity * ours < 0]
+        awaited = [x for x in closing if x.is_owed or not orders.has_waited_out(x)]
+        for record in closing:
+            record.cancelling |= record in self._latest and record.order.limit_price is not None
+        if any(record in self._latest for record in awaited):
             return ZERO
-        closing = (x for x in self._orders.unsettled() if x.order.quantity * ours < 0)
-        left = ours + sum((x.order.quantity - x.booked for x in closing), ZERO)
+        unbooked = (x.unshown if x.is_stop else x.order.quantity - x.booked for x in awaited)
+        left = ours + sum(unbooked, ZERO)
         if left * ours <= 0:
             return ZERO
         return min(left, shown, key=abs) if shown * ours > 0 else left

@@ -86,6 +86,7 @@ class OrderManager:
         # On the loop's clock. After a restart the wait begins anew, which errs on the safe side.
         self._answered_s: dict[str, float] = {}
         self._missing_since_s: dict[str, float] = {}
+        self._done_since_s: dict[str, float] = {}
         self._ended: dict[str, OrderRecord] = {}
 
     @property
@@ -112,6 +113,11 @@ class OrderManager:
 
     def has_ended(self, order_id: str) -> bool:
         return order_id in self._ended
+
+    def has_waited_out(self, record: OrderRecord) -> bool:
+        """Say whether an order that got no answer can no longer reach the venue."""
+        is_unanswered = record.status == "pending" and record.order.id not in self._sending
+        return is_unanswered and self._waited_s(record) > self._broker.request_lifetime_s
 
     def likely_position(self) -> Position:
         """Count as filled what the venue has taken but not yet shown: it nearly always has."""
@@ -285,7 +291,8 @@ class OrderManager:
         if order.id not in self._state.working:
             return  # a slower answer than the one that ended it
         if is_shown:
-            record.reported = max(report.filled, record.reported or ZERO, key=abs)
+            earlier = ZERO if report.done else record.reported or ZERO
+            record.reported = max(report.filled, earlier, key=abs)
         if record.status != "open":
             record.status = "open"
             self._recorder.save_order(record)
@@ -293,7 +300,10 @@ class OrderManager:
             self._book(record, fill)
         if record.is_stop and report.filled:
             self._note_triggered(record)
-        if report.done and not record.is_owed:
+        # Fills that never show are left to the reconciler, or they would hold the market for ever.
+        owed_s = loop_s() - self._done_since_s.setdefault(order.id, loop_s()) if report.done else 0
+        is_hopeless = owed_s > _LONGEST_LAG * self._settings.confirm_delay_s
+        if report.done and (is_hopeless or not record.is_owed):
             self._finish(record, "filled" if record.booked == order.quantity else "cancelled")
 
     def _book(self, record: OrderRecord, fill: Fill) -> None:
@@ -323,8 +333,8 @@ class OrderManager:
         record.status = status
         self._state.outcomes[status] += 1
         self._recorder.save_order(record)
-        self._answered_s.pop(order_id, None)
-        self._missing_since_s.pop(order_id, None)
+        for times_s in (self._answered_s, self._missing_since_s, self._done_since_s):
+            times_s.pop(order_id, None)
         self._ended[order_id] = record
         if len(self._ended) > _REMEMBERED:
             del self._ended[next(iter(self._ended))]

@@ -99,7 +99,7 @@ class Reconciler:
 
     def trust_the_venue(self) -> None:
         """An operator who resumes has looked at the account."""
-        self._is_forced = self.is_mismatched
+        self._is_forced, self._agreement.adopted = self.is_mismatched, ZERO
 
     async def read_position(self) -> bool:
         """Say whether the venue has just agreed with our records, with no order unsettled."""

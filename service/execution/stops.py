@@ -97,6 +97,8 @@ class StopKeeper:
             and not stop.outdated
             and abs(float(stop.order.reference_price - wanted.price)) <= wanted.tolerance
         ]
+        if fitting and abs(self._uncovered(fitting[-1:], wanted)) < 1:
+            fitting = fitting[-1:]  # older ones may be waiting for their cancel
         uncovered = self._uncovered(fitting, wanted)
         is_sliced = abs(wanted.lots) > self._holding.rules.max_lots
         if abs(uncovered) >= 1 and not (is_sliced and uncovered * wanted.lots > 0):

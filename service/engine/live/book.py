@@ -1,16 +1,20 @@
 """One book on the wall clock: it decides on its markets' bars, and marks its equity."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from adapters.errors import InputError
 from adapters.market import Payment, Quote
+from adapters.support.waiting import Backoff, loop_s
 from service.engine.book import Book, Market
 from service.engine.live.intake import ClosedBar
 from service.engine.live.market import Link, LiveMarket
 from service.engine.live.session import Session
 from service.engine.ports import RequestRetrain
+from service.events import EventKind
 from service.execution.holding import rounded_decimal
 from service.execution.planning import limit_names
 from service.execution.tasks import Alarm, Tasks, next_beat_s
@@ -18,7 +22,7 @@ from service.journal.rows import Decision
 from service.models.windows import History
 from service.portfolio import account
 from service.risk.loss_limits import breaches
-from service.status import Switch
+from service.status import EXIT_OVERDUE_S
 
 Connect = Callable[[], Awaitable[Link]]
 
@@ -102,17 +106,19 @@ class LiveBook:
 
     async def _run_market(self, market: Market, connect: Connect) -> None:
         """A market that the venue could not give at the start joins as soon as it can."""
+        settings, halted_s = self._session.execution, None
+        pauses_s = Backoff(settings.confirm_delay_s, settings.reconcile_interval_s / 2)
         while market not in self.markets:
-            try:
-                async with asyncio.timeout(self._session.execution.reconcile_interval_s):
-                    await self._stopping.wait()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), pauses_s.next())
                 return
-            except TimeoutError:
-                with self._tasks.contained("connecting to a market"):
-                    try:
-                        self.attach(market, await connect())
-                    except InputError as error:
-                        market.switches.latch(Switch.MARKET_PAUSED, str(error))
+            with self._tasks.contained("connecting to a market"), suppress(InputError):
+                self.attach(market, await connect())
+            halted_s = (halted_s or loop_s()) if market.switches.flattening else None
+            if halted_s and loop_s() > halted_s + EXIT_OVERDUE_S / 2:
+                halted_s, name = math.inf, market.holding.instrument.name
+                detail = f"It cannot be flattened, since the venue does not offer {name} now."
+                market.recorder.event(EventKind.EXIT_OVERDUE, name, detail)
         if self._stopping.is_set():
             self.markets[market].stop()
         await self.markets[market].run()

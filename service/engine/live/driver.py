@@ -54,10 +54,12 @@ class LiveDriver:
     def activity(self, market: Market) -> Activity:
         if live := self.live_market(market):
             return live.activity()
-        held = market.holding.quantity
-        obstacle = f"It holds {held:f} {market.holding.symbol}, which the venue does not offer now."
-        is_stuck = market.switches.flattening and not market.holding.is_dust(held)
-        return Activity(is_open=False, exit_obstacle=obstacle if is_stuck else None)
+        obstacle = f"The venue does not offer {market.holding.instrument.name} now."
+        if held := market.holding.quantity:
+            obstacle += f" It holds {held:f}."
+        return Activity(
+            is_open=False, exit_obstacle=obstacle if market.switches.flattening else None
+        )
 
     async def trade(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
         self._on_decision = on_decision
@@ -135,5 +137,6 @@ class LiveDriver:
         return self.balance.take(market, reading) if self.balance else None
 
     def _others_hold(self, market: Market) -> bool:
-        readings = (x.reconciler.reading for x in self._markets() if x.market is not market)
+        margined = (x for x in self._markets() if not x.market.holding.instrument.spot_asset)
+        readings = (x.reconciler.reading for x in margined if x.market is not market)
         return any(reading is None or reading.quantity for reading in readings)

@@ -32,7 +32,8 @@ from service.risk.order_limits import OrderLimits
 from service.status import Switch
 
 _CALENDAR_WARNING_DAYS = 60
-_WIND_DOWN_S = 30
+_WIND_DOWN_S, _LAST_STOP_S = 25, 5
+_ROLL_OVERDUE_S = 300
 _RECONCILIATIONS_PER_SPECIFICATION = 10
 _MARKS_IN_FIRST_PAUSE = 3
 
@@ -93,6 +94,7 @@ class LiveMarket:
         self._day: int | None = None
         self._earlier_decisions = self._timed_decisions = market.decisions.count
         self._bars_overdue = 0.0
+        self._roll_alert_s: float | None = None
         self.cycled_s = loop_s()
         self.prices.on_mark = self._on_mark
         self.orders.on_fill, self.orders.on_end = self._on_fill, self._on_order_end
@@ -156,7 +158,7 @@ class LiveMarket:
         self.follow_clock()
         self.orders.recover(self._clock.now_ms())
         try:
-            tasks.start("flattening", self._exit.run)
+            self._exiting = tasks.start("flattening", self._exit.run)
             tasks.start("marking", lambda: self.prices.run(self._should_mark, self._on_quote))
             tasks.start("reading bars", self._listen)
             tasks.start("reconciling", self._keep_reconciled)
@@ -174,6 +176,7 @@ class LiveMarket:
         with contained("watching the clock"):
             self.follow_clock()
             self._watch_bars()
+            self._watch_roll()
             self._trader.watch_valuation()
             if self.is_settled:
                 self._limits.lift_pauses()
@@ -200,7 +203,8 @@ class LiveMarket:
         # A stop that ties the position up would be in the way of an exit that can go out now.
         ties_up = instrument.spot_asset or not instrument.cannot_overshoot
         is_exiting = self.market.switches.flattening and not holding.is_dust(holding.quantity)
-        in_the_way = ties_up and is_exiting and self._closed_until() is None
+        is_trying = not (self._exit.is_overdue or self._exiting.done())
+        in_the_way = ties_up and is_exiting and is_trying and self._closed_until() is None
         if self.broker.holds_stops and instrument.is_trading and not in_the_way:
             may_cancel = bool(ties_up) or not self.reconciler.may_be_blind
             with self.tasks.contained("placing the stop"):
@@ -218,6 +222,19 @@ class LiveMarket:
         is_stale = self._bars_overdue >= self._session.risk.stale_bars
         reason = f"No bar has come for {self._bars_overdue:.0f} intervals."
         self.market.switches.set(Switch.STALE_BARS, reason if is_stale else None)
+
+    def _watch_roll(self) -> None:
+        """A contract that is not left in time is settled, or delivered."""
+        holding = self._holding
+        is_open = holding.instrument.hours.is_open(self._clock.now_ms())
+        if not (holding.must_roll and holding.quantity and is_open):
+            self._roll_alert_s = None
+        elif self._roll_alert_s is None:
+            self._roll_alert_s = loop_s() + _ROLL_OVERDUE_S
+        elif loop_s() > self._roll_alert_s:
+            self._roll_alert_s = math.inf
+            detail = f"{holding.symbol} is past its day to roll, and {holding.quantity:f} are held."
+            self.market.recorder.event(EventKind.EXIT_OVERDUE, holding.symbol, detail)
 
     async def _listen(self) -> None:
         while True:
@@ -335,3 +352,7 @@ class LiveMarket:
                     if not (self.orders.unsettled() or (can_exit and self._exit.obstacle())):
                         return
                     await asyncio.sleep(self._settings.confirm_delay_s / 4)
+        self._exiting.cancel()  # what it could not close gets its stop back
+        await asyncio.wait([self._exiting])
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._keep_stop(), _LAST_STOP_S)
