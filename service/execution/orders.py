@@ -28,7 +28,7 @@ from service.execution.holding import Holding
 from service.execution.tasks import Tasks
 from service.journal.rows import OrderRecord
 from service.journal.writer import Recorder
-from service.portfolio.account import Position, book_fill
+from service.portfolio.account import Position, book_fill, lots_closed
 from service.risk.order_limits import OrderLimits
 from service.risk.switches import FLATTEN, HOLD, STOP_ORDERING, Switches
 
@@ -124,8 +124,10 @@ class OrderManager:
         holding, likely = self._holding, self._holding.position
         for record in self._state.working.values():
             if unshown := record.unshown:
-                likely, price = replace(likely), float(record.order.reference_price)
-                book_fill(holding.rules, likely, holding.lots_of(unshown), price, 0.0)
+                likely, lots = replace(likely), holding.lots_of(unshown)
+                if record.order.reduce_only:  # several may be out to close the same position
+                    lots = math.copysign(lots_closed(likely, lots), lots)
+                book_fill(holding.rules, likely, lots, float(record.order.reference_price), 0.0)
         return likely
 
     def recover(self, venue_ms: int) -> None:

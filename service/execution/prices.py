@@ -2,8 +2,11 @@
 
 import asyncio
 import math
+from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable
 from decimal import Decimal
+from operator import itemgetter
 from typing import NamedTuple
 
 from adapters.errors import VenueError
@@ -13,6 +16,7 @@ from adapters.support.waiting import loop_s
 from service.config.schema import ExecutionSettings
 from service.execution.holding import Holding, rounded_decimal
 from service.execution.tasks import Alarm, Tasks, next_beat_s
+from service.risk.hindsight import MARKS_KEPT
 
 _SUSPICIOUS_MOVE = Decimal("0.02")  # between two readings
 _DISAGREEMENT = Decimal("0.005")  # between a price and a newer one from another source
@@ -48,6 +52,7 @@ class PriceWatch:
         self._alarm = Alarm()
         self._started_s = loop_s()
         self._last_close = math.nan
+        self._marks: deque[tuple[float, float, float]] = deque(maxlen=MARKS_KEPT)
         self.other_price: float | None = None  # by the other of the last two readings
         self.forget()
 
@@ -74,14 +79,25 @@ class PriceWatch:
         mark = to_decimal(price)
         return Quote(mark, mark, mark)
 
+    @property
+    def true_s(self) -> float:
+        """When the price was last known to be true."""
+        return self._latest.true_s if self._latest else -math.inf
+
     def forget(self) -> None:
         """Begin anew, as on another contract."""
         self._latest: _Reading | None = None
         self._previous: _Reading | None = None
         self._last_quote: _Reading | None = None
+        self._marks.clear()
         self._taken_s = self._heard_s = -math.inf
         self._failures, self._failure = 0, ""
         self.other_price = None
+
+    def marks_at(self, time_s: float) -> tuple[float, float] | None:
+        """Return the price that stood at that time, and the other reading of it."""
+        place = bisect_right(self._marks, time_s, key=itemgetter(0))
+        return self._marks[place - 1][1:] if place else None
 
     def confirm_soon(self) -> None:
         self._alarm.ring()
@@ -206,6 +222,7 @@ class PriceWatch:
             if position.lots and abs(other - position.price) < abs(price - position.price):
                 price, other = other, price  # equity follows the likelier one
         position.price, self.other_price = price, other
+        self._marks.append((loop_s(), price, other))
         self.on_mark()
 
 

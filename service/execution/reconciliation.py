@@ -98,7 +98,7 @@ class Reconciler:
         self.owes_search = True
 
     def trust_the_venue(self) -> None:
-        """An operator who resumes has looked at the account."""
+        """An operator who resumes vouches for a flat account, but not for a passing empty list."""
         self._is_forced, self._agreement.adopted = self.is_mismatched, ZERO
 
     async def read_position(self) -> bool:
@@ -200,7 +200,7 @@ class Reconciler:
         reading, dispute, holding = self.reading, self._dispute, self._holding
         if reading is None or dispute != (reading.quantity, holding.quantity):
             return False
-        patience = _USUAL_LAG if self._is_remainder() or self._is_forced else _INSISTENCE
+        patience = _USUAL_LAG if self._is_remainder() else _INSISTENCE
         if reading.asked_s - self._disputed_since_s < patience * self._delay_s:
             return False
         is_derivative = not holding.instrument.spot_asset

@@ -18,6 +18,8 @@ from service.status import Switch
 
 # Moving the stop with every new peak would spend the venue's rate limit on nothing.
 _TOLERATED_LAG = 0.001  # of the equity at the stop
+_DISTRUST = 5  # in `retry_s`: for how long a new stop is watched after the venue has dropped one
+_MOST_STUCK = 2  # stops that the venue will not cancel
 
 
 class _Wanted(NamedTuple):
@@ -43,7 +45,7 @@ class StopKeeper:
         self._headroom = headroom
         self._clock = clock
         self._retry_s = retry_s
-        self._retry_at_s = -math.inf
+        self._retry_at_s = self._distrusted_until_s = -math.inf
         self._checked_at_id = ""
         self._newest: OrderRecord | None = None
 
@@ -52,14 +54,17 @@ class StopKeeper:
         orders = self._orders
         # Some venues cancel a stop to make way for another order, so doubt them all after one.
         last_id = orders.last_id
-        doubted = [x for x in orders.stops() if last_id != self._checked_at_id or not x.is_resting]
+        doubts_all = last_id != self._checked_at_id or loop_s() < self._distrusted_until_s
+        doubted = [stop for stop in orders.stops() if doubts_all or not stop.is_resting]
         if await orders.refresh([stop for stop in doubted if stop.status != "pending"]):
             self._checked_at_id = last_id
         wanted = self._wanted()
         if wanted and self._switches.flattening and self._can_do_no_better(wanted):
             return
         kept = self._fitting(wanted) if wanted else []
-        dropped = wanted is not None and self._was_dropped()
+        if wanted and self._was_dropped():
+            self._distrusted_until_s = loop_s() + _DISTRUST * self._retry_s
+        dropped = wanted is not None and loop_s() < self._distrusted_until_s
         covered = wanted is None or await self._cover(kept, wanted, decision_ms)
         if covered and not dropped:
             self._switches.clear(Switch.UNPROTECTED)
@@ -69,6 +74,10 @@ class StopKeeper:
             for stop in orders.stops():
                 if stop not in kept and not stop.cancelling:
                     await orders.cancel(stop)
+                    if wanted and stop.status == "open" and _fires_sooner(stop, wanted):
+                        # A venue that denies one stop can still clear them all, before a new one.
+                        for each in kept:
+                            each.outdated = True
 
     def _wanted(self) -> _Wanted | None:
         """Return None when flat, or so lightly long that no price would breach a limit."""
@@ -111,7 +120,9 @@ class StopKeeper:
         """Add stops to `kept` until they cover the position. Say whether they do."""
         orders, holding = self._orders, self._holding
         stuck = [x for x in self._guarding(wanted) if x.cancelling and x.status == "open"]
-        if stuck and not kept:  # while the venue will not cancel, each new stop would stay too
+        if (
+            len(stuck) >= _MOST_STUCK and not kept
+        ):  # while the venue will not cancel, each new stop would stay too
             kept += [stop for stop in self._guarding(wanted) if stop.status == "open"]
         while (uncovered := self._uncovered(kept, wanted)) * wanted.lots > 0:
             lots = order_lots(holding.rules, uncovered, 0.0, holding.position.price)
@@ -154,3 +165,8 @@ class StopKeeper:
         """While flattening, a stop that is too large will do, and none can rest past its price."""
         resting = [stop for stop in self._guarding(wanted) if stop.is_resting]
         return self._uncovered(resting, wanted) * wanted.lots <= 0 or self._headroom().loss <= 0
+
+
+def _fires_sooner(stop: OrderRecord, wanted: _Wanted) -> bool:
+    lead = float(stop.order.reference_price - wanted.price) * math.copysign(1, wanted.lots)
+    return lead > wanted.tolerance

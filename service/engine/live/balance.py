@@ -31,6 +31,7 @@ _NOTABLE = 0.005  # of the books' equity
 _MARK_ERROR = 0.002  # of a position's value: the venue's mark against ours
 _UNRECORDED = 0.02  # of the capital: what journal format 1 let pass with no record
 _PATIENCE, _PATIENCE_IF_UNLISTED = 20, 45  # in `confirm_delay_s`, the second if the list fails
+_PATIENCE_IF_UNPRICED = 300
 _FEWEST_READINGS = 3
 _MOST_WITHDRAWN = 0.99
 _DECLARED_LIFE_MS, _SURPLUS_LIFE_MS = 3 * DAY_MS, HOUR_MS
@@ -79,7 +80,8 @@ class BalanceCheck:
         self._gaps: list[_Gap] = []
         self._listed_s = -math.inf
         self._rate = 1.0
-        self._last: tuple[float, float] | None = None  # the venue's last new figure, and our profit
+        # The venue's last new figure, how many fills had been booked by then, and our profit.
+        self._last: tuple[float, int, float] | None = None
         self.venue_equity: float | None = None
         self.expected_equity: float | None = None
 
@@ -126,9 +128,10 @@ class BalanceCheck:
         value, earned = shared + sum(coins), self._earned()
         self.venue_equity, self._rate = value, float(reading.base_rate)
         tolerance = _NOTABLE * abs(self._account.net_asset_value()) + self._price_error()
-        is_frozen = self._last and self._last[0] == value and earned != self._last[1]
+        fills = sum(live.market.holding.bookings for live in markets)
+        is_frozen = self._last and self._last[:2] == (value, fills) and earned != self._last[2]
         if not is_frozen:
-            self._last = value, earned
+            self._last = value, fills, earned
             if all(live.is_settled and not live.is_blind for live in markets):
                 self._compare(value, earned, tolerance)
         in_flight = (x.order for live in markets for x in live.orders.in_flight() if is_spot)
@@ -209,13 +212,16 @@ class BalanceCheck:
         is_listed = self._listed_s > first.time_s + _PATIENCE / 2 * self._settings.confirm_delay_s
         is_searched = not any(live.reconciler.owes_search for live in self._markets())
         patience = _PATIENCE if is_listed and is_searched else _PATIENCE_IF_UNLISTED
+        if not all(live.is_priced_since(first.time_s) for live in self._markets()):
+            patience = _PATIENCE_IF_UNPRICED  # the gap may be a move that our quotes have missed
         return len(self._gaps) >= _FEWEST_READINGS and lasted >= patience
 
     def _book_gap(self, amount: float) -> None:
         funds = self._funds
         returned = min(funds.shortfall, amount) if amount > 0 else 0.0
-        if returned:
-            self._give_back(returned)
+        if returned:  # what is left may be no more than the error of the two measurements
+            is_whole = funds.shortfall - returned <= _NOTABLE * self._account.net_asset_value()
+            self._give_back(funds.shortfall if is_whole else returned)
             return
         declared = min(amount, funds.declared, key=abs) if amount * funds.declared > 0 else 0.0
         undone = -min(funds.surplus, declared - amount) if amount < 0 else 0.0

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import groupby
 
@@ -21,6 +21,7 @@ from service.execution.tasks import Alarm, Tasks, next_beat_s
 from service.journal.rows import Decision
 from service.models.windows import History
 from service.portfolio import account
+from service.risk.hindsight import Hindsight
 from service.risk.loss_limits import breaches
 from service.status import EXIT_OVERDUE_S
 
@@ -32,6 +33,8 @@ class LiveBook:
         self.book = book
         self.markets: dict[Market, LiveMarket] = {}  # those that are connected
         self.other_equity = book.losses.limits.equity  # by the other of the last two readings
+        self.booked_equities = self.other_equity, self.other_equity
+        self.hindsight = Hindsight(book.losses, book.switches)
         self._session = session_of(self)
         self._tasks = Tasks(book.recorder)
         self._alarm = Alarm()
@@ -65,16 +68,22 @@ class LiveBook:
         """Test the loss limits at the latest prices. Say whether only one reading breaches them."""
         book, limits = self.book, self.book.losses.limits
         equity = other = self.likely_equity()
+        booked = other_booked = book.equity() - book.capital.withdrawn
         for market, live in self.markets.items():
             if (price := live.prices.other_price) is not None:
+                held = market.holding.position
+                other_booked += account.unit_value(market.holding.rules, held) * (
+                    price - held.price
+                )
                 position = live.orders.likely_position()
                 other += account.unit_value(market.holding.rules, position) * (
                     price - position.price
                 )
+        restate(self.hindsight, self.markets.values())
         if not all(live.is_settled for live in self.markets.values()):
             other = min(other, limits.peak)  # no peak from what may not be held
-        self.other_equity = other
-        book.losses.mark(equity, other)
+        self.other_equity, self.booked_equities = other, (booked, other_booked)
+        self.hindsight.mark(loop_s(), (equity, other), self.booked_equities)
         return breaches(limits, equity) != breaches(limits, other)
 
     def likely_equity(self) -> float:
@@ -202,3 +211,8 @@ class LiveBook:
         if self._retrain is None and self.book.models.is_due and self.markets:
             self._retrain = retrain(self.book.models, histories)
             self._retrain.add_done_callback(lambda _: self.wake())
+
+
+def restate(hindsight: Hindsight, markets: Collection[LiveMarket]) -> None:
+    if hindsight.is_due and not any(live.orders.unsettled() for live in markets):
+        hindsight.restate(is_final=all(live.is_settled for live in markets))

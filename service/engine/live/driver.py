@@ -1,7 +1,7 @@
 """The live driver: every book on the wall clock, and the account's limits over them."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from adapters.market import Account as VenueAccount
@@ -10,11 +10,12 @@ from adapters.support.waiting import loop_s
 from service.engine.account import Account
 from service.engine.book import Market
 from service.engine.live.balance import BalanceCheck
-from service.engine.live.book import Connect, LiveBook
+from service.engine.live.book import Connect, LiveBook, restate
 from service.engine.live.clock import VenueClock
 from service.engine.live.market import Link, LiveMarket
 from service.engine.live.session import Session
 from service.engine.ports import Activity, OnDecision, RequestRetrain
+from service.risk.hindsight import Hindsight, Readings
 from service.risk.loss_limits import Headroom, breaches
 
 
@@ -32,6 +33,7 @@ class LiveDriver:
         self._clock = VenueClock(account.journal.clock, venue)
         self._connections = connections
         self._on_decision: OnDecision = lambda _book, _latency_s: None
+        self._hindsight = Hindsight(account.losses, account.switches)
         self._books = [LiveBook(book, self._session_of) for book in account.books]
         self._owners = {market: live for live in self._books for market in live.book.markets}
         for market, link in links.items():
@@ -101,6 +103,7 @@ class LiveDriver:
             take_bars=live.wake,
             start_day=partial(self._start_day, live),
             mark=partial(self._mark, live),
+            correct_marks=partial(self._correct_marks, live),
             headroom=partial(self._headroom, live),
             quote_book=live.quote,
             check_account=self._check_account,
@@ -115,8 +118,16 @@ class LiveDriver:
     def _mark(self, live: LiveBook) -> bool:
         is_unsure, losses = live.mark(), self.account.losses
         equity, other = self.account.net_asset_value(), sum(x.other_equity for x in self._books)
-        losses.mark(equity, other)
+        booked, other_booked = map(sum, zip(*(x.booked_equities for x in self._books), strict=True))
+        restate(self._hindsight, self._markets())
+        self._hindsight.mark(loop_s(), (equity, other), (booked, other_booked))
         return is_unsure or breaches(losses.limits, equity) != breaches(losses.limits, other)
+
+    def _correct_marks(
+        self, live: LiveBook, traded_s: float, gains: Callable[[float], Readings]
+    ) -> None:
+        live.hindsight.correct(traded_s, gains)
+        self._hindsight.correct(traded_s, gains)
 
     def _mark_all(self) -> None:
         for live in self._books:

@@ -28,6 +28,7 @@ from service.execution.reconciliation import Agreement, Reconciler
 from service.execution.stops import StopKeeper
 from service.execution.tasks import Alarm, Tasks, next_beat_s
 from service.journal.rows import OrderRecord
+from service.risk.hindsight import Readings
 from service.risk.order_limits import OrderLimits
 from service.status import Switch
 
@@ -91,6 +92,7 @@ class LiveMarket:
         )
         self._cycle_alarm, self._reconcile_alarm = Alarm(), Alarm()
         self._is_stopping = self._orphans_cleared = self._was_in_doubt = False
+        self._owes_specification = False  # until one has been read
         self._day: int | None = None
         self._earlier_decisions = self._timed_decisions = market.decisions.count
         self._bars_overdue = 0.0
@@ -115,6 +117,13 @@ class LiveMarket:
         is_priced = self.prices.is_confirmed and not self.prices.failure
         is_moving = self._holding.instrument.is_trading and self._closed_until() is None
         return bool(self._holding.quantity) and is_moving and not is_priced
+
+    def is_priced_since(self, moment_s: float) -> bool:
+        """A quote that stands still may be frozen, so it takes a new one, or a bar, to tell."""
+        is_moving = self._holding.instrument.is_trading and self._closed_until() is None
+        closed_s = loop_s() - (self._clock.now_ms() - (self.intake.last_close_ms or 0)) / 1000
+        is_priced = max(self.prices.true_s, closed_s) > moment_s
+        return is_priced or not (self._holding.quantity and is_moving)
 
     def activity(self) -> Activity:
         return Activity(
@@ -251,9 +260,11 @@ class LiveMarket:
             if is_due:
                 due_s, reconnects = next_beat_s(settings.reconcile_interval_s), venue.reconnects
                 rounds += 1
-                is_paused = not self._holding.instrument.is_trading
-                if is_paused or rounds % _RECONCILIATIONS_PER_SPECIFICATION == 0:
-                    self._specify_soon()
+            is_paused = not self._holding.instrument.is_trading
+            is_round = is_due and (is_paused or rounds % _RECONCILIATIONS_PER_SPECIFICATION == 0)
+            # A position may need its stop as soon as the market reopens.
+            if is_round or self._owes_specification or (is_paused and self._holding.quantity):
+                self._specify_soon()
             if is_due or not self._orphans_cleared:
                 start("listing open orders", self._cancel_orphans, 1)
             if is_due or self.reconciler.owes_search:
@@ -282,9 +293,11 @@ class LiveMarket:
                 instrument = await self._link.specify()
             except InputError:  # it has been delisted
                 instrument = replace(known, is_trading=False)
+            self._owes_specification = False
             is_same = instrument.multiplier == known.multiplier
             self._take_specification(instrument if is_same else replace(known, is_trading=False))
 
+        self._owes_specification = True
         self.tasks.start_unless_busy("reading the market's specification", specify, 1)
 
     def _take_specification(self, instrument: Instrument) -> None:
@@ -318,9 +331,25 @@ class LiveMarket:
             self._exit.alarm.ring()
 
     def _on_fill(self, fill: Fill) -> None:
+        self._correct_marks(fill)
         self.prices.doubt(fill.price)
         self._session.mark()
         self.wake()
+
+    def _correct_marks(self, fill: Fill) -> None:
+        holding, price, fee = self._holding, float(fill.price), float(fill.fee_value)
+        units = float(fill.quantity * holding.instrument.multiplier)
+        age_ms = self._clock.now_ms() - fill.time_ms
+        for record in self.orders.in_flight():
+            if fill.id in record.fill_ids:  # whatever the venue's clock says, it followed its order
+                age_ms = min(age_ms, self.market.recorder.clock() - record.order.time_ms - 10)
+
+        def gains(time_s: float) -> Readings:
+            mark, other = self.prices.marks_at(time_s) or (price, price)
+            rate = holding.position.fx_rate
+            return rate * (units * (mark - price) - fee), rate * (units * (other - price) - fee)
+
+        self._session.correct_marks(loop_s() - age_ms / 1000, gains)
 
     def _on_order_end(self, record: OrderRecord) -> None:
         if record.status in ("refused", "absent"):  # perhaps by a filter that has changed
@@ -332,6 +361,7 @@ class LiveMarket:
 
     def _on_position(self) -> None:
         if self.reconciler.in_doubt != self._was_in_doubt:
+            self._session.mark()
             self._was_in_doubt = self.reconciler.in_doubt
             (self._reconcile_alarm if self._was_in_doubt else self._cycle_alarm).ring()
         if self.market.switches.flattening:

@@ -8,6 +8,7 @@ from adapters.ports import Venue
 from service.config.schema import ExecutionSettings, RiskSettings
 from service.engine.book import Market
 from service.engine.live.clock import VenueClock
+from service.risk.hindsight import Readings
 from service.risk.loss_limits import Headroom
 
 
@@ -21,6 +22,8 @@ class Session:
     take_bars: Callable[[], None]  # has the book decide on the bars that have come
     start_day: Callable[[int], None]
     mark: Callable[[], bool]  # says whether one reading alone shows a breach
+    # Adds a trade, made at that time of the loop's, to the marks since. See `Hindsight.correct`.
+    correct_marks: Callable[[float, Callable[[float], Readings]], None]
     headroom: Callable[[], Headroom]
     # Fresh quotes by market, and the equity at them, on which all the book's markets size alike.
     quote_book: Callable[[Market], Awaitable[tuple[Quote | None, float]]]

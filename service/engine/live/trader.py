@@ -63,11 +63,18 @@ class Trader:
         holding, decisions = self._holding, self._market.decisions.count
         if self._orders.unsettled() or self._change_contract_if_flat():
             return not self._orders.unsettled()
-        if self._switches.flattening or not (self._has_work() or self._account_fault):
+        has_work = (
+            holding.instrument.is_trading and not self._switches.flattening and self._has_work()
+        )
+        if not (has_work or self._account_fault):
             return False
         if decisions == self._retry[0] and loop_s() < self._retry[1]:
             return False
         self._retry = decisions, loop_s() + 0.9 * self._session.execution.confirm_delay_s
+        if not has_work:
+            await self._read_account()
+            self.watch_valuation()
+            return False
         self._quoted_ms, symbol = self._market.recorder.clock(), holding.symbol
         (quote, equity), agrees, _ = await asyncio.gather(
             self._session.quote_book(self._market),
