@@ -5,6 +5,7 @@ import os
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from tests.faults.schedule import run_schedule
 
@@ -14,11 +15,14 @@ def main():
     parser.add_argument("count", nargs="?", type=int, default=10_000)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--trace", action="store_true", help="print every request and event")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.count)
     seen, failures = Counter(), 0
     with ProcessPoolExecutor(options.jobs) as pool:
-        outcomes = pool.map(run_schedule, seeds, chunksize=20)
+        outcomes = pool.map(
+            partial(run_schedule, trace=options.trace and print), seeds, chunksize=20
+        )
         for seed, (fault, happened) in zip(seeds, outcomes, strict=True):
             seen += happened
             if fault:
@@ -28,7 +32,7 @@ def main():
     if failures:
         sys.exit(
             f"{failures} of {len(seeds)} failed. Run one again with: "
-            "python -m tests.faults 1 --first-seed SEED"
+            "python -m tests.faults 1 --first-seed SEED --trace"
         )
     print(f"{len(seeds)} schedules")
 

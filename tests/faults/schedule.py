@@ -3,27 +3,26 @@
 import asyncio
 from collections import Counter
 from decimal import Decimal
+from hashlib import sha256
 from random import Random
 
 from tests.faults.incidents import Incidents
-from tests.faults.network import LONGEST_LAG_MS
 from tests.faults.rig import Rig
-from tests.faults.verdict import judge_recovery
 from tests.faults.virtual_time import simulate
-from tests.faults.world import CAPITAL, KINDS
+from tests.faults.weather import READS, WRITES, Spell
+from tests.faults.world import CAPITAL, SPOT, VENUES
 
-_STORM_S = 120
-_CALM_S = 75
-_FLATTEN_S = 15
 _STEP_S = 5
-_MOST_INCIDENTS = 6
+_MOST_INCIDENTS = 5
+_READ_FAULTS = ("error", "error", "error", "timeout", "empty", "thinned", "stale")
+_WRITE_FAULTS = ("error", "timeout", "error-after", "timeout-after", "late", "late", "thinned")
 
 
-def run_schedule(seed):
+def run_schedule(seed, trace=None):
     """Return the first broken rule, or None, and a count of what happened."""
     storm = Storm(seed)
     try:
-        simulate(storm.play())
+        simulate(storm.play(trace))
     except Exception as error:
         return f"{error}" if isinstance(error, AssertionError) else repr(error), storm.seen
     return None, storm.seen
@@ -36,105 +35,95 @@ def first_failure(seeds):
     return None
 
 
+def fingerprint(seeds):
+    """Return a digest of when everything happened in those schedules."""
+    times = []
+    for seed in seeds:
+        run_schedule(seed, lambda time_s, *_: times.append(time_s))
+    return sha256("".join(times).encode()).hexdigest()
+
+
 class Storm:
     def __init__(self, seed):
         self._random = Random(seed)
+        self._venue = VENUES[seed % len(VENUES)]
         self.seen = Counter()
 
-    async def play(self):
-        self._loop, random = asyncio.get_running_loop(), self._random
-        rig = self.rig = self._build()
-        rig.start()
-        await asyncio.sleep(1)
-        self._set_weather()
-        incidents = Incidents(rig, random, self.seen)
-        for _ in range(random.randint(0, _MOST_INCIDENTS)):
-            self._loop.call_later(random.uniform(0, _STORM_S - 1), incidents.strike)
-        for _ in range(_STORM_S // _STEP_S):
-            self._drift()
-            await asyncio.sleep(_STEP_S)
-        incidents.over = True
-        self._calm()
-        await asyncio.sleep(_CALM_S)
-        self._judge()
-        if random.random() < 0.3:
-            rig.command("halt")
-            await asyncio.sleep(_FLATTEN_S)
-            self._judge()
+    async def play(self, trace):
+        rig = self._rig = self._build()
+        rig.trace(trace)
+        async with rig.running():
+            await asyncio.sleep(self._random.choice((0.5, 3, 3)))
+            await self._rage()
+            await rig.recovers(at_least_s=self._random.choice((0, 0, 0, 0, 70)))
+            if self._random.random() < 0.3:
+                rig.command("halt")
+                await rig.recovers()
         self.seen += rig.weather.seen
         self.seen.update(f"{e.subject} switch" for e in rig.events if e.kind == "switch-on")
         self.seen.update(e.kind.value for e in rig.events if e.kind == "roll")
         self.seen.update(orders=len(rig.engine.orders), fills=len(rig.engine.trades))
 
-    def _judge(self):
-        self.rig.raise_faults()
-        judge_recovery(self.rig)
-        self.rig.raise_faults()
+    async def _rage(self):
+        rig, random = self._rig, self._random
+        storm_s = 120 if rig.world.is_ib else 60  # IB's shortest bar is a minute
+        self._set_weather()
+        incidents = Incidents(rig, random, self.seen)
+        for _ in range(random.randint(1, _MOST_INCIDENTS)):
+            delay_s = random.uniform(0, storm_s * 0.7)
+            asyncio.get_running_loop().call_later(delay_s, incidents.strike)
+        for _ in range(storm_s // _STEP_S):
+            await asyncio.sleep(_STEP_S)
+            rig.raise_faults()
+            self._drift()
+        incidents.end_all()
+        rig.calm()
 
     def _build(self):
-        random = self._random
-        kind, terms = random.choice(KINDS), {}
-        if kind == "spot":
-            terms["fee_currency"] = random.choice(("quote", "received", "BNB"))
-        if random.random() < 0.2:
+        random, venue, terms = self._random, self._venue, {}
+        if venue in SPOT:
+            terms["fee_currency"] = random.choice(("quote", "received"))
+        if venue != "ibkr" and random.random() < 0.15:
             terms["max_quantity"] = Decimal(60)
-        books = random.choice((1, 1, 1, 1, 1, 2, 2, 3))
-        self.seen.update([kind, "several books" if books > 1 else "one book"])
+        books = min(random.choice((1,) * 8 + (2, 2, 3)), 2 if venue == "ibkr" else 3)
+        self.seen.update([venue, "several books" if books > 1 else "one book"])
+        turns_s = (100, 115) if venue == "ibkr" else (20, 40, 55)
         rig = Rig(
-            *[kind] * books,
+            *[venue] * books,
             seed=random.random(),
-            seconds_to_midnight=random.choice((60, 90, 105, 30_000)),
+            seconds_to_turn=random.choice((*turns_s, *[3600 + random.randrange(60)] * 6)),
             terms=terms,
-            book={"leverage": 1 if kind == "spot" else random.choice((1, 1, 2))},
-            risk={"max_daily_loss": random.choice(("0.05", "0.05", "1"))},
+            book={"leverage": 1 if venue in SPOT else random.choice((1, 1, 2))},
+            risk={"max_daily_loss": random.choice(("0.05", "0.05", "0.05", "1"))},
+            target=random.choice((1, 1, 1, -1, 0.5, 0)),
         )
-        rig.deposit(random.choice((0, 0, CAPITAL)))
+        rig.engine.deposit(rig.world.cash, random.choice((0, 0, CAPITAL)), listed=False)
         rig.set_clock(random.choice((0, 0, 8000, -8000, 50_000, -50_000)))
         return rig
 
     def _set_weather(self):
-        random, weather, engine = self._random, self.rig.weather, self.rig.engine
+        random, rig = self._random, self._rig
 
         def sometimes(*values):
-            return random.choice(values) if random.random() < 0.4 else 0
+            return random.choice(values) if random.random() < 0.25 else 0
 
-        weather.failure_rate = random.choice((0, 0.03, 0.1, 0.2))
-        weather.crash_rate = sometimes(0.005, 0.02)
-        weather.refusal_rate = sometimes(0.1, 0.1, 0.9)
-        weather.bad_tick_rate = sometimes(0.1, 0.4)
-        weather.position_lag_ms = sometimes(300, LONGEST_LAG_MS)
-        weather.order_lag_ms = sometimes(300, LONGEST_LAG_MS)
-        weather.order_wait_s = sometimes(0.5, 2, 8)
-        weather.repeats_fills = sometimes(True)
-        weather.leaves_orders_resting = sometimes(True)
-        engine.fill_delay_ms = sometimes(200, 3000, 6000)
-        engine.report_delay_ms = sometimes(500, 8000, 20_000)
-        self.rig.downtime_s = random.choice((0.5, 5, 20))
-        depth = sometimes(4, 15)
-        for market in engine.markets.values():
+        rate, deaths = random.choice((0, 0, 0.03, 0.1, 0.2)), ("crash", "crash-after")
+        if crash_rate := sometimes(0.002, 0.01):
+            rig.weather.spells += [Spell(deaths, READS, crash_rate), Spell(deaths, WRITES, 0.15)]
+        if rate:
+            rig.weather.spells += [Spell(_READ_FAULTS, READS, rate)]
+            rig.weather.spells += [Spell(_WRITE_FAULTS, WRITES, 2 * rate)]
+        rig.engine.fill_delay_ms = sometimes(200, 3000)
+        rig.downtime_s = random.choice((0.5, 5, 20))
+        depth = sometimes(8, 15)
+        for market in rig.engine.markets.values():
             market.depth, market.level_ticks = Decimal(depth) or None, 12
 
     def _drift(self):
         random = self._random
-        for listing in self.rig.world.listings:
-            if listing.markets[0].is_open:
-                self.rig.move(round(random.gauss(1, 0.0008), 5), listing)
-            if random.random() < 0.4:
+        for listing in self._rig.world.listings:
+            self._rig.move(round(random.gauss(1, 0.0008), 5), listing)
+            if random.random() < 0.15:
                 listing.target = random.choice(
-                    (1, 1, -1, 0, *[round(random.uniform(-1, 1), 2)] * 3)
+                    (1, 1, -1, 0, *[round(random.uniform(-1, 1), 2)] * 2)
                 )
-
-    def _calm(self):
-        rig, weather = self.rig, self.rig.weather
-        weather.failure_rate = weather.crash_rate = weather.refusal_rate = 0
-        weather.bad_tick_rate = rig.engine.fill_delay_ms = rig.engine.report_delay_ms = 0
-        weather.position_lag_ms = weather.order_lag_ms = weather.order_wait_s = 0
-        weather.down.clear()
-        weather.next.clear()
-        weather.ambushes.clear()
-        rig.disk.free()
-        for listing in rig.world.listings:
-            rig.world.set_feed(listing, "flowing")
-            listing.target = listing.target if abs(listing.target) <= 1 else 0.5
-            for market in listing.markets:
-                market.depth, market.funding_rate = None, 0

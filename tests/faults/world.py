@@ -1,54 +1,42 @@
-"""What outlives the daemon: the matching engine, its markets and their bars."""
+"""What outlives the daemon: a fake venue, its markets and their bars."""
 
 import asyncio
 import math
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
+from pathlib import Path
 
-from adapters.bars import Bar
-from adapters.market import ZERO, Costs, CostSchedule, Instrument
-from adapters.times.hours import DAY_MS, AlwaysOpen
-from tests.venues.engine import Engine
-from tests.venues.markets import Market
+from adapters.times.hours import DAY_MS
+from strategies.baselines.rules import BuyAndHold
+from tests.venues.engine import Engine, RejectedError
+from tests.venues.front import API_KEY, PASSWORD, SECRET
+from tests.venues.ibkr import Gateway
+from tests.venues.ibkr_market import hong_kong_ms
+from tests.venues.markets import ZERO, Candle
+from tests.venues.server import FRONTS, crypto_market
 
-KINDS = ("spot", "perpetual", "future")
-CASH = "USD"
+SPOT = ("binance", "bybit-spot", "okx-spot")
+PERPETUALS = ("binanceusdm", "bybit", "okx")
+EXCHANGES = (*SPOT, *PERPETUALS)
+DERIVATIVES = (*PERPETUALS, "ibkr")
+VENUES = (*EXCHANGES, "ibkr")
 CAPITAL = Decimal(10_000)  # of each book
-BAR_MS = 15_000
-MIDNIGHT_MS = 20_900 * DAY_MS  # a trading day ends here, and the future rolls
-BREAK_MS = 30_000  # for which the future is shut before that midnight
+NOT_A_NUMBER = 9.0  # the target for which the policy gives NaN
+BREAK_MS = 60_000  # for which the futures are shut before their trading day turns, and they roll
 NEXT_PREMIUM = Decimal("1.08")  # a gap that would trip a switch if it were taken for a loss
-NOT_A_NUMBER = 9.0  # the volume at which the policy gives NaN
-_FEE_RATE = Decimal("0.0005")
+_CONTRACTS = Path(__file__).with_name("contracts.toml")
+_BAD_TICKS = ("0.1", "0.7", "0.93", "1.07", "1.4", "10")
+_HISTORY_BARS = 5
 
 
-class HoursWithBreak(AlwaysOpen):
-    def is_open(self, time_ms):
-        return not MIDNIGHT_MS - BREAK_MS <= time_ms < MIDNIGHT_MS
+class Dictated(BuyAndHold):
+    """It reads its target from a bar's volume, so the market says what the daemon should want."""
 
-    def next_open_ms(self, time_ms):
-        return time_ms if self.is_open(time_ms) else MIDNIGHT_MS
+    name = "dictated"
 
-    def bars_due(self, after_ms, until_ms, interval_ms):
-        shut_ms = max(0, min(until_ms, MIDNIGHT_MS) - max(after_ms, MIDNIGHT_MS - BREAK_MS))
-        return super().bars_due(after_ms + shut_ms, until_ms, interval_ms)
-
-
-@dataclass
-class RollAtMidnight:
-    name: str
-
-    def contract_on(self, trading_day):
-        return f"{self.name}-{'next' if trading_day >= MIDNIGHT_MS // DAY_MS else 'front'}"
-
-
-class VolumePolicy:
-    """Its target is the bar's volume, so the market dictates what the daemon should want."""
-
-    lookback_bars = 1
-
-    def signals(self, prices):
-        return prices.volume[:, None]
+    def _targets(self, prices):
+        return (prices.volume[:, None] - 200) / 100
 
     def target(self, signal, previous_target):
         return math.nan if signal[0] == NOT_A_NUMBER else signal[0]
@@ -59,109 +47,165 @@ class Listing:
     """One book's instrument: a market, or the two contracts of a future."""
 
     name: str
-    kind: str
-    instrument: Instrument
+    instrument: str
     markets: list
-    target: float = 0.0  # what the next bar will dictate
-    bars: list = field(default_factory=list)  # those that are published
-    held_back: list = field(default_factory=list)
+    target: float = 0.0  # what the forming bar will dictate
+    targets: dict = field(default_factory=dict)  # what each closed bar dictated, by its open
+    withheld: set = field(default_factory=set)  # the opens of bars that the venue does not serve
     feed_state: str = "flowing"  # or "stalled", which delays bars, or "dropping", which loses them
-    published: asyncio.Event = field(default_factory=asyncio.Event)
 
-    @property
-    def symbols(self):
-        return [market.symbol for market in self.markets]
+    def __post_init__(self):
+        self.kind, self.symbols = self.markets[0].kind, [x.symbol for x in self.markets]
+
+
+class _Tape:
+    """Candles of the prices that the market really had."""
+
+    def __init__(self, listing, start_ms, interval_ms):
+        self._listing, self.start_ms, self.interval_ms = listing, start_ms, interval_ms
+        self.prices = {}  # by a bar's open
+
+    def candle(self, open_ms, _interval_ms, _now_ms):
+        listing, prices = self._listing, self.prices.get(open_ms)
+        if not prices or open_ms in listing.withheld:
+            return None
+        volume = Decimal(200 + round(100 * listing.targets.get(open_ms, listing.target)))
+        return Candle(open_ms, prices[0], max(prices), min(prices), prices[-1], volume)
+
+
+class _WatchedEngine(Engine):
+    def place(self, symbol, quantity, client_id=None, **terms):
+        self.on_arrival(client_id, symbol, quantity, terms)
+        try:
+            return super().place(symbol, quantity, client_id, **terms)
+        except RejectedError as rejection:
+            self.on_rejection(client_id, symbol, rejection.reason)
+            raise
 
 
 class World:
-    def __init__(self, kinds, seconds_to_midnight, **terms):
-        """`terms` change those of every market."""
-        self._loop = asyncio.get_running_loop()
-        self._start_ms = MIDNIGHT_MS - seconds_to_midnight * 1000
-        self.engine = Engine(self.now_ms)
-        self.engine.deposit(CASH, CAPITAL * len(kinds))
-        self.listings = [
-            self._list(name, kind, terms) for name, kind in zip("abc", kinds, strict=False)
-        ]
-        self._close_bars(self._start_ms // BAR_MS * BAR_MS)
+    def __init__(self, venues, seconds_to_turn, target, random, **terms):
+        """One listing for each of `venues`, which share an account. `terms` change every market."""
+        self._loop, self._random = asyncio.get_running_loop(), random
+        self.name = venues[0].removesuffix("-spot")
+        self.is_ib = self.name == "ibkr"
+        self.cash, self.bar_ms = ("HKD", 60_000) if self.is_ib else ("USDT", 15_000)
+        self.turn_ms = hong_kong_ms("2027-03-24 16:31") if self.is_ib else 20_900 * DAY_MS
+        self.start_ms = self.turn_ms - seconds_to_turn * 1000
+        # For how long after it was sent the venue may still take an order.
+        self.lifetime_s = {"ibkr": math.inf, "okx": 30}.get(self.name, 5)
+        self.engine = _WatchedEngine(self.now_ms)
+        self.engine.deposit(self.cash, CAPITAL * len(venues), listed=False)
+        self.on_bar, self.on_change = [], []
+        self.bad_ticks = []  # the factors of the next ones, which are otherwise random
+        if self.is_ib:
+            self.gateway = Gateway(self.engine, self.is_open)
+        else:
+            self.front = FRONTS[self.name](self.engine)
+        self.listings = [self._list(index, x, terms) for index, x in enumerate(venues)]
+        for listing in self.listings:
+            listing.target = target
+        self._quoted = dict(self.engine.marks)
+        self._begin_tapes()
 
     def now_ms(self):
-        return self._start_ms + round(self._loop.time() * 1000)
+        return self.start_ms + round(self._loop.time() * 1000)
 
-    def is_first_day(self):
-        return self.now_ms() < MIDNIGHT_MS
+    def is_open(self, time_ms):
+        return not (self.is_ib and self.turn_ms - BREAK_MS <= time_ms < self.turn_ms)
 
-    def symbol(self, listing):
-        return listing.instrument.symbol_on(self.now_ms() // DAY_MS)
+    def is_trading(self, listing):
+        return listing.markets[0].is_open and self.is_open(self.now_ms())
+
+    def market(self, listing, time_ms=None):
+        """Return the market to hold now, or at that time."""
+        return listing.markets[-1 if (time_ms or self.now_ms()) >= self.turn_ms else 0]
 
     def position(self, listing):
         return sum(map(self.engine.position, listing.symbols), ZERO)
 
+    def settings(self):
+        """Return what a configuration needs in order to reach this venue."""
+        if self.is_ib:
+            return {"venue": {"name": "ibkr"}, "contracts_file": _CONTRACTS}
+        keys = {"api_key": API_KEY, "secret": SECRET, "password": PASSWORD}
+        return {"venue": {"name": self.name, "base_url": "http://127.0.0.1:1", **keys}}
+
     def move(self, listing, factor):
+        engine, open_ms = self.engine, self.now_ms() // self.bar_ms * self.bar_ms
         for symbol in listing.symbols:
-            self.engine.set_price(symbol, self.engine.marks[symbol] * Decimal(str(factor)))
+            engine.set_price(symbol, engine.marks[symbol] * Decimal(str(factor)))
+            prices = engine.tapes[symbol].prices
+            prices[open_ms if open_ms in prices else max(prices)].append(engine.marks[symbol])
+        self.changed()
+
+    def changed(self):
+        for listener in self.on_change:
+            listener()
 
     def set_feed(self, listing, state):
+        if listing.feed_state == "stalled":
+            listing.withheld.clear()
         listing.feed_state = state
-        self._publish(listing)
+        if state != "flowing":
+            listing.withheld.add(self.now_ms() // self.bar_ms * self.bar_ms)
 
-    def _list(self, name, kind, terms):
-        usual = {
-            "kind": kind,
-            "base": name.upper(),
-            "quote": CASH,
-            "fee_rate": _FEE_RATE,
-            "leverage": Decimal(20),
-            "lot_step": Decimal("0.01"),
-            "min_notional": Decimal(5),
-        }
-        if kind == "future":
-            usual |= {"multiplier": Decimal(2), "lot_step": Decimal(1), "min_notional": ZERO}
-            terms = {key: value for key, value in terms.items() if key != "max_quantity"}
-            prices = {f"{name}-front": 100, f"{name}-next": 100 * NEXT_PREMIUM}
+    @contextmanager
+    def quoting(self, fault):
+        """Have the venue quote as that fault makes it. Nothing trades at those prices."""
+        self.engine.advance()
+        marks = self.engine.marks
+        true = dict(marks)
+        if fault == "frozen":
+            marks.update(self._quoted)
+        elif fault == "bad-tick":
+            factor = self.bad_ticks.pop(0) if self.bad_ticks else self._random.choice(_BAD_TICKS)
+            for symbol, market in self.engine.markets.items():
+                marks[symbol] = market.to_tick(true[symbol] * Decimal(str(factor)))
         else:
-            prices = {name: 100}
+            self._quoted = true
+        try:
+            yield
+        finally:
+            marks.update(true)
+
+    def _list(self, index, venue, terms):
+        name, usual = "abc"[index], {"leverage": Decimal(20)}
+        if self.is_ib:
+            future = ("MHI", "HSI")[index]
+            usual |= {"multiplier": Decimal(2), "tick": Decimal("0.01")}
+            usual |= {"fee_per_contract": Decimal("0.1")} | terms
+            markets = [
+                self.gateway.list_future(f"{future}2703", "20270330", 100, **usual),
+                self.gateway.list_future(f"{future}2704", "20270429", 100 * NEXT_PREMIUM, **usual),
+            ]
+            return Listing(name, future, markets)
+        kind = "spot" if venue in SPOT else "perpetual"
         if kind == "perpetual":
-            usual |= {"funding_rate": Decimal("0.0001"), "funding_every_ms": 100_000}
-        markets = [self.engine.add(Market(s, **usual | terms), p) for s, p in prices.items()]
-        return Listing(name, kind, _instrument(name, markets[0]), markets)
+            usual |= {"funding_rate": Decimal("0.0001"), "funding_every_ms": 60_000}
+        usual |= {"multiplier": Decimal(1), "lot_step": Decimal("0.01")}
+        usual |= {"min_quantity": Decimal("0.01")} | terms
+        market = self.engine.add(crypto_market(self.name, kind, name.upper() * 3, **usual))
+        return Listing(name, market.symbol, [market])
 
-    def _close_bars(self, close_ms):
+    def _begin_tapes(self):
+        open_ms = self.start_ms // self.bar_ms * self.bar_ms
+        first_ms = open_ms - _HISTORY_BARS * self.bar_ms
         for listing in self.listings:
-            hours = listing.instrument.hours
-            for market in listing.markets:
-                market.is_open = hours.is_open(close_ms)
-            if hours.is_open(close_ms - BAR_MS) and listing.feed_state != "dropping":
-                price = float(self.engine.marks[listing.instrument.symbol_on(_day(close_ms))])
-                listing.held_back.append(Bar(close_ms - BAR_MS, *[price] * 4, listing.target))
-                self._publish(listing)
-        next_ms = close_ms + BAR_MS
-        self._loop.call_at((next_ms - self._start_ms) / 1000, self._close_bars, next_ms)
+            for symbol in listing.symbols:
+                self.engine.tapes[symbol] = _Tape(listing, first_ms, self.bar_ms)
+        for each_ms in range(first_ms, open_ms + 1, self.bar_ms):
+            self._open_bar(each_ms)
 
-    def _publish(self, listing):
-        if listing.feed_state != "stalled" and listing.held_back:
-            listing.bars += listing.held_back
-            listing.held_back.clear()
-            listing.published.set()
-
-
-def _day(close_ms):
-    return (close_ms - BAR_MS) // DAY_MS
-
-
-def _instrument(name, market):
-    dated = market.kind == "future"
-    return Instrument(
-        name,
-        CASH,
-        market.multiplier,
-        market.tick,
-        market.lot_step,
-        market.min_quantity,
-        None if dated else market.max_quantity,
-        market.min_notional,
-        spot_asset=market.base if market.kind == "spot" else None,
-        costs=CostSchedule(entries=(Costs(fee_rate=market.fee_rate),)),
-        hours=HoursWithBreak() if dated else AlwaysOpen(),
-        expiries=RollAtMidnight(name) if dated else None,
-    )
+    def _open_bar(self, open_ms):
+        for listing in self.listings:
+            if self.is_open(open_ms - self.bar_ms):
+                listing.targets[open_ms - self.bar_ms] = listing.target
+            if listing.feed_state != "flowing":
+                listing.withheld.add(open_ms)
+            for symbol in listing.symbols:
+                self.engine.tapes[symbol].prices[open_ms] = [self.engine.marks[symbol]]
+        if (next_ms := open_ms + self.bar_ms) > self.now_ms():
+            self._loop.call_at((next_ms - self.start_ms) / 1000, self._open_bar, next_ms)
+        for listener in self.on_bar:
+            listener()

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from tests.faults.rig import Rig
-from tests.faults.verdict import judge_recovery
 from tests.faults.virtual_time import simulate
-from tests.faults.world import BAR_MS, KINDS
+from tests.faults.weather import ROLES, Spell
+from tests.faults.world import CAPITAL
 
-DERIVATIVES = ("perpetual", "future")
+ONE_OF_EACH_KIND = ("binance", "bybit", "ibkr")
 NO_DAILY_LIMIT = {"max_daily_loss": 1}
 
 
@@ -17,79 +17,112 @@ class Scene(Rig):
     """Its properties are of the first book. Prices start at 100, and equity at 10,000."""
 
     @property
-    def trader(self):
-        return self.run.books[0].trader
+    def book(self):
+        return self.judge.books["a"]
+
+    @property
+    def market(self):
+        return self.world.market(self.listing)
+
+    @property
+    def status(self):
+        return self.daemon.status().books[0]
 
     @property
     def held(self):
         return self.world.position(self.listing)
 
     @property
+    def is_flat(self):
+        return self.book.is_flat()
+
+    @property
     def exposure(self):
-        account = self.judge.books["a"].account
-        return float(account.value() / account.equity())
+        return float(self.book.account.value() / self.book.account.equity())
+
+    @property
+    def loss(self):
+        """What the book has really lost, as a fraction of its capital."""
+        return float(1 - self.book.account.equity() / CAPITAL)
 
     @property
     def switches(self):
-        return set(self.trader.switches.in_force)
+        return set(self.status.risk.switches)
 
     @property
     def drawdown(self):
-        return self.trader.losses.status().drawdown
+        return self.status.risk.drawdown
 
     @property
     def stops(self):
-        orders = self.engine.open_orders(self.world.symbol(self.listing))
-        return [order for order in orders if order.stop_price]
+        return self.book.stops()
 
     @property
     def sent(self):
         """Every order but the stops."""
-        orders = (order for order, *_ in self.judge.books["a"].orders.values())
-        return [order for order in orders if order.stop_price is None]
+        return [order for order in self.book.orders.values() if not order.is_stop]
 
     def statuses(self):
         query = "SELECT status FROM orders WHERE reason != 'stop' ORDER BY id"
-        return [status for (status,) in self.disk.connection.execute(query)]
+        return [status for (status,) in self.disk.rows(query)]
+
+    def limits(self):
+        return self.disk.rows("SELECT limits FROM decisions ORDER BY time_ms")[-1][0]
+
+    def told(self, kind):
+        return [event.subject for event in self.events if event.kind == kind]
 
     def latched(self):
-        return [event.subject for event in self.events if event.kind == "switch-on"]
+        return self.told("switch-on")
 
-    def befall(self, request, *faults):
-        self.weather.next[request].extend(faults)
+    def befall(self, role, *faults):
+        self.weather.scripted[role].extend(faults)
 
-    async def aim(self, target, then_s=3):
+    def spell(self, fault, *roles, rate=1):
+        self.weather.spells.append(Spell((fault,), roles or ROLES, rate))
+
+    def tick_badly(self, *factors):
+        self.world.bad_ticks += factors
+        self.befall("prices", *["bad-tick"] * len(factors))
+
+    async def aim(self, target, then_s=4):
         """Have the next bar dictate `target` to every book, and wait until after its close."""
         for listing in self.world.listings:
             listing.target = target
-        await asyncio.sleep((BAR_MS - self.world.now_ms() % BAR_MS) / 1000 + then_s)
+        bar_ms = self.world.bar_ms
+        await asyncio.sleep((bar_ms - self.world.now_ms() % bar_ms) / 1000 + then_s)
 
     async def until(self, condition, within_s=60):
         async with asyncio.timeout(within_s):
             while not condition():
-                await asyncio.sleep(0.01)
+                await asyncio.sleep(0.1)
 
-    async def recovers(self):
-        for market in self.engine.markets.values():
-            market.funding_rate = 0  # so that no payment is on its way at the verdict
-        await asyncio.sleep(70)
-        judge_recovery(self)
+    async def flattens(self, within_s):
+        await self.until(lambda: self.is_flat, within_s)
+
+    async def calms(self, at_least_s=0):
+        """End every fault, and see the daemon recover."""
+        self.calm()
+        await self.recovers(at_least_s)
 
 
-def scene(*markets, **options):
-    """Play the test once for each market: a kind, or a tuple of them for several books."""
+def scene(*venues, **options):
+    """Play the test once for each venue, or for each tuple of them that has several books.
+
+    With a `target`, it begins with that position open and its stop resting.
+    """
 
     def decorate(play):
-        async def staged(market):
-            rig = Scene(*[market] if isinstance(market, str) else market, **options)
-            rig.start()
-            await asyncio.sleep(3)
-            await play(rig)
-            rig.raise_faults()
+        async def staged(venue):
+            rig = Scene(*[venue] if isinstance(venue, str) else venue, **options)
+            async with rig.running():
+                await asyncio.sleep(4)
+                await play(rig)
+                rig.raise_faults()
 
-        @pytest.mark.parametrize("market", markets or KINDS, ids=str)
-        def test(market):
-            simulate(staged(market))
+        @pytest.mark.parametrize("venue", venues or ONE_OF_EACH_KIND, ids=str)
+        def test(venue):
+            simulate(staged(venue))
 
         return test
 

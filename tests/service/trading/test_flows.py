@@ -1,3 +1,5 @@
+"""Money that enters or leaves the account without a trade."""
+
 from asyncio import sleep
 
 import pytest
@@ -5,51 +7,87 @@ import pytest
 from service.errors import UserError
 from tests.faults.rig import Rig
 from tests.faults.virtual_time import simulate
-from tests.faults.world import KINDS
-from tests.service.trading.scenes import NO_DAILY_LIMIT, scene
+from tests.faults.world import DERIVATIVES, SPOT, VENUES
+from tests.service.trading.scenes import NO_DAILY_LIMIT, ONE_OF_EACH_KIND, scene
 
 
-@scene()
+@scene(target=1)
 async def test_a_deposit_and_its_withdrawal_are_neither_profit_nor_drawdown(rig):
-    await rig.aim(1)
-    equity = rig.judge.account.equity()
     for amount in (50_000, -50_000):
-        rig.deposit(amount)
-        await rig.recovers()
-        assert rig.trader.losses.marks.equity == pytest.approx(equity, abs=2)
-    assert (rig.latched(), len(rig.sent)) == ([], 1)
+        rig.transfer(amount)
+        await rig.calms(at_least_s=45)
+    assert (len(rig.sent), len(rig.told("transfer")), rig.switches) == (1, 2, set())
 
 
-@scene("perpetual", "future", risk=NO_DAILY_LIMIT)
-async def test_a_withdrawal_of_capital_shrinks_the_position_and_the_limits_hold_the_rest(rig):
-    await rig.aim(1)
+@scene(*DERIVATIVES, target=1, risk=NO_DAILY_LIMIT)
+async def test_a_known_withdrawal_of_capital_shrinks_the_position_and_is_no_loss(rig):
     full = float(rig.held)
-    rig.deposit(-5000)
-    await sleep(60)
+    rig.transfer(-5000)
+    await rig.calms(at_least_s=45)
     assert float(rig.held) == pytest.approx(full / 2, rel=0.03)
-    assert (rig.latched(), rig.drawdown) == ([], pytest.approx(0, abs=0.003))
+    assert (len(rig.told("transfer")), rig.drawdown) == (1, pytest.approx(0, abs=0.004))
     assert float(rig.stops[0].stop_price) == pytest.approx(80, abs=1)
+    rig.move(0.9)
+    await sleep(10)
+    assert rig.drawdown == pytest.approx(0.1, abs=0.01)
 
 
-@scene("perpetual", risk=NO_DAILY_LIMIT)
-async def test_a_fall_between_our_mark_and_the_venues_valuation_is_not_a_withdrawal(rig):
-    await rig.aim(1)
+@scene(*VENUES, target=0.4)
+async def test_money_that_vanishes_with_no_transfer_is_a_loss_and_halts(rig):
+    rig.transfer(-5000, is_known=False)
+    rig.trend = 0.9998
+    await rig.flattens(within_s=70)
+    assert (rig.drawdown > 0.5, "drawdown" in rig.switches) == (True, True)
+    await rig.calms()
+
+
+@scene("bybit", target=1)
+async def test_a_shortfall_is_booked_though_a_late_trade_left_the_venues_figure_as_it_was(rig):
+    rig.delay_showing(25)
+    rig.engine.liquidate(rig.market.symbol)
+    rig.transfer(-3000, is_known=False)
+    await sleep(30)
+    await rig.calms()
+    assert "drawdown" in rig.switches
+
+
+@scene("binance", "okx", target=0.5)
+async def test_money_that_comes_back_reverses_the_loss(rig):
+    rig.transfer(-300, is_known=False)
+    await rig.calms(at_least_s=60)
+    assert rig.drawdown == pytest.approx(0.03, abs=0.002)
+    rig.transfer(300, is_known=False)
+    await rig.calms(at_least_s=60)
+    assert rig.told("unexplained-loss") == ["booked", "reversed"]
+
+
+@scene(*SPOT, "bybit", "ibkr", target=1)
+async def test_an_empty_list_of_balances_sells_nothing_and_is_no_loss(rig):
+    rig.spell("empty", "balance", "position")
+    rig.trend = 0.9995
+    await sleep(40)
+    await rig.calms()
+    assert (len(rig.sent), rig.told("unexplained-loss"), rig.switches) == (1, [], set())
+
+
+@scene("bybit", target=1, risk=NO_DAILY_LIMIT)
+async def test_a_fall_between_our_mark_and_the_venues_valuation_is_not_a_shortfall(rig):
     rig.world.set_feed(rig.listing, "stalled")
-    rig.weather.ambushes["account"] = lambda: rig.move(0.82)
+    rig.weather.ambushes["balance"] = lambda: rig.move(0.82)
     await sleep(60)
     assert (rig.drawdown, rig.held > 0) == (pytest.approx(0.18, abs=0.002), True)
+    assert rig.told("unexplained-loss") == []
 
 
-@scene("perpetual", risk=NO_DAILY_LIMIT)
-async def test_a_loss_while_we_were_down_is_a_drawdown_and_not_a_withdrawal(rig):
-    await rig.aim(1)
+@scene("okx", target=1, risk=NO_DAILY_LIMIT)
+async def test_a_loss_while_we_were_down_is_a_drawdown_and_not_a_shortfall(rig):
     rig.kill()
     rig.move(0.85)
-    await rig.recovers()
+    await rig.calms(at_least_s=60)
     assert (rig.drawdown, rig.latched()) == (pytest.approx(0.15, abs=0.002), [])
 
 
-@scene(("perpetual", "spot"))
+@scene(("bybit", "bybit-spot"))
 async def test_cash_that_a_spot_book_has_spent_is_not_missed_by_a_margined_one(rig):
     rig.world.listings[1].target = 1
     await sleep(30)
@@ -57,14 +95,14 @@ async def test_cash_that_a_spot_book_has_spent_is_not_missed_by_a_margined_one(r
     assert rig.exposure == pytest.approx(1, abs=0.01)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_books_whose_capitals_add_up_to_more_than_the_account_are_refused(kind):
+@pytest.mark.parametrize("venue", ONE_OF_EACH_KIND)
+def test_books_whose_capitals_add_up_to_more_than_the_account_are_refused(venue):
     async def start():
-        rig = Rig(kind, kind)
-        rig.deposit(-5000)
-        rig.start()
-        await sleep(3)
-        rig.raise_faults()
+        rig = Rig(venue, venue)
+        rig.transfer(-5000, is_known=False)
+        async with rig.running():
+            await sleep(3)
+            rig.raise_faults()
 
-    with pytest.raises(UserError, match=r"holds 15,000\.00 USD, less than .* capital of 20,000"):
+    with pytest.raises(UserError, match=r"holds 15,000\.00 \w+, less than .* capital of 20,000"):
         simulate(start())

@@ -1,115 +1,135 @@
+"""The stop that rests at the venue, for when the host is dead."""
+
 from asyncio import sleep
 from decimal import Decimal
 
 import pytest
 
-from tests.service.trading.scenes import DERIVATIVES, NO_DAILY_LIMIT, scene
+from tests.faults.world import VENUES
+from tests.service.trading.scenes import NO_DAILY_LIMIT, scene
 
 
-@scene(*DERIVATIVES)
+def covered(rig):
+    return pytest.approx(-sum(stop.quantity for stop in rig.stops), abs=Decimal("0.01"))
+
+
+@scene(target=1)
 async def test_the_stop_is_resized_with_the_position_and_removed_with_it(rig):
-    for target in (1, 0.5, -0.7):
+    for target in (0.5, -0.7 if rig.listing.kind != "spot" else 0.7):
         await rig.aim(target)
-        assert [stop.quantity for stop in rig.stops] == [-rig.held]
+        assert (len(rig.stops), covered(rig)) == (1, rig.held)
     await rig.aim(0)
     assert rig.stops == []
 
 
-@scene("perpetual")
-async def test_the_stop_follows_the_peak_up_and_never_down(rig):
-    await rig.aim(1)
+@scene("okx", target=1)
+async def test_the_stop_sits_at_the_nearer_limit_and_follows_the_peak_up_and_never_down(rig):
     prices = []
-    for factor in (1, 1.1, 0.98):
+    for factor in (1, 1.1, 1.3 / 1.1, 0.98):
         rig.move(factor)
-        await sleep(10)
+        await sleep(12)
         prices += [float(stop.stop_price) for stop in rig.stops]
-    assert prices == pytest.approx([80, 88, 88], abs=0.2)
+    assert prices == pytest.approx([95, 95, 104, 104], abs=0.3)
 
 
-@scene(*DERIVATIVES, risk=NO_DAILY_LIMIT)
-async def test_the_stop_guards_a_dead_host_and_its_fill_latches_the_drawdown_switch(rig):
-    await rig.aim(1)
-    rig.downtime_s = 30
-    rig.kill()
-    rig.move(0.79)
-    rig.move(1.3)
-    assert rig.held == 0
-    await rig.recovers()
-    assert (rig.held, rig.switches) == (0, {"drawdown"})
+@scene(*VENUES, target=1)
+async def test_a_dead_host_loses_no_more_than_its_daily_limit(rig):
+    rig.kill(downtime_s=30)
+    rig.trend = 0.995
+    await sleep(25)
+    assert (rig.is_flat, rig.loss) == (True, pytest.approx(0.054, abs=0.005))
+    await rig.calms()
+    assert rig.switches == {"daily-loss"}
 
 
-@scene("perpetual")
+@scene(target=1, risk=NO_DAILY_LIMIT)
 async def test_a_stop_that_fires_on_a_wick_latches_even_if_it_fills_at_no_loss(rig):
-    await rig.aim(1)
     rig.engine.fill_delay_ms = 200
     rig.move(0.75)
     rig.move(1 / 0.75)
-    await rig.recovers()
-    assert (rig.held, rig.switches, rig.drawdown < 0.01) == (0, {"drawdown"}, True)
+    await rig.calms(at_least_s=35)
+    assert (rig.is_flat, rig.switches, rig.drawdown < 0.01) == (True, {"drawdown"}, True)
 
 
-@scene("perpetual")
+@scene("bybit", target=0.5)
 async def test_the_old_stop_stays_and_no_risk_is_added_until_a_new_one_rests(rig):
-    await rig.aim(0.5)
     (old,) = rig.stops
-    rig.befall("submit", None, *["refusal"] * 8)
+    rig.befall("order", None, *["refusal"] * 20)
     await rig.aim(0.7)
     await rig.aim(1)
     assert (rig.stops, rig.switches) == ([old], {"unprotected"})
     assert rig.exposure == pytest.approx(0.7, abs=0.01)
-    await rig.recovers()
+    await rig.calms()
     assert rig.exposure == pytest.approx(1, abs=0.01)
 
 
-@scene("perpetual")
+@scene("bybit", target=0.5)
 async def test_a_venue_that_acknowledges_stops_and_then_drops_them_is_given_no_more_risk(rig):
-    await rig.aim(0.5)
     for tenth in range(600):
         for stop in rig.stops:
+            rig.lose_stop()
             rig.engine.cancel(stop)
         rig.listing.target = 1 if tenth > 400 else 0.5
         await sleep(0.1)
     assert (rig.held, rig.switches) == (50, {"unprotected"})
-    await rig.recovers()
+    await rig.calms()
 
 
-@scene(*DERIVATIVES)
+@scene(target=1)
 async def test_a_stop_that_someone_cancels_is_placed_again(rig):
-    await rig.aim(1)
-    rig.engine.cancel(rig.stops[0])
+    rig.lose_stop()
+    rig.engine.cancel(*rig.stops)
     await sleep(35)
-    assert [stop.quantity for stop in rig.stops] == [-rig.held]
+    assert covered(rig) == rig.held
 
 
-@scene("future")
-async def test_a_stop_that_made_way_for_an_exit_that_failed_is_placed_again_at_once(rig):
-    await rig.aim(1)
-    rig.befall("submit", "refusal")
+@scene("binanceusdm", target=1)
+async def test_stops_that_the_venue_denies_do_not_pile_up_and_still_get_us_out(rig):
+    rig.world.front.denies_stops_by = ("clientAlgoId", "algoId")
+    for target in (0.5, 0.8, 0.6, 1, 0.7, 1):
+        await rig.aim(target, then_s=10)
+        assert 1 <= len(rig.stops) <= 2
+    rig.trend = 0.995
+    await rig.flattens(within_s=15)
+    rig.world.front.denies_stops_by = ()
+    await rig.calms()
+
+
+@scene("binance", "ibkr", target=1)
+async def test_a_stop_that_made_way_for_a_sale_that_failed_is_placed_again_at_once(rig):
+    rig.befall("order", "refusal")
     await rig.aim(0, then_s=2)
-    assert [stop.quantity for stop in rig.stops] == [-rig.held] == [-49]
+    assert covered(rig) == rig.held > 0
 
 
-@scene("future")
-async def test_a_flatten_waits_for_a_stop_that_may_yet_arrive_and_outlive_the_position(rig):
-    rig.befall("submit", None, "late")
+@scene("ibkr")
+async def test_a_stop_that_was_on_its_way_at_a_halt_does_not_outlive_the_position(rig):
+    rig.befall("order", None, "late")
     await rig.aim(1, then_s=0)
     await rig.until(lambda: rig.weather.seen["late"])
     rig.command("halt")
-    await rig.until(lambda: not rig.held)
+    await rig.flattens(within_s=20)
     for _ in range(100):
         assert rig.stops == []
         await sleep(0.1)
 
 
-@scene("perpetual")
-async def test_a_slow_flatten_leaves_its_stop_in_place_until_flat(rig):
-    await rig.aim(1)
+@scene("bybit", target=1)
+async def test_a_slow_exit_leaves_its_stop_in_place_until_flat(rig):
     (stop,) = rig.stops
-    rig.listing.markets[0].depth = Decimal(4)
+    rig.market.depth = Decimal(4)
     rig.command("halt")
     while rig.held:
         assert rig.stops == [stop]
-        rig.move(1)
         await sleep(1)
-    await sleep(2)
+    await sleep(5)
     assert rig.stops == []
+
+
+@scene("binance", target=1)
+async def test_a_stop_that_was_given_up_as_the_market_paused_returns_as_it_reopens(rig):
+    rig.market.is_open = False
+    await rig.aim(0.5, then_s=17)
+    assert (len(rig.sent), rig.stops) == (2, [])
+    rig.market.is_open = True
+    await rig.until(lambda: rig.stops, within_s=11)
