@@ -35,7 +35,8 @@ class InstrumentOptions:
         ),
     ] = None
     contracts: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Your changes to the futures' terms.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A table of futures, or your changes to ours."),
     ] = None
 
     def __post_init__(self) -> None:
@@ -69,6 +70,16 @@ class BookOptions(InstrumentOptions):
         Path | None, typer.Option(metavar="FILE", help="A perpetual's funding settlements.")
     ] = None
     cost_bps: options.CostBps = None
+    markets: Annotated[
+        str | None,
+        typer.Option(metavar="all|A,B,C", help="Take these markets of FILE, with one model."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.markets is None:
+            super().__post_init__()
+        elif self.instrument:
+            raise UserError("--instrument names one market and --markets several. Give only one.")
 
     def table(self) -> dict[str, Any]:
         return {
@@ -76,6 +87,7 @@ class BookOptions(InstrumentOptions):
             "preset": self.preset,
             "options": options.strategy_options(self.changes),
             "instrument": self.instrument,
+            "markets": self.markets,
             "exchange": self.exchange,
             "funding": self.funding,
             "periods": options.period_names(self.periods),
@@ -93,7 +105,20 @@ class TradingOptions:
     band: Annotated[
         float | None, typer.Option(metavar="X", help="The no-trade band. Default: 0.05.")
     ] = None
-    leverage: Annotated[float, typer.Option(metavar="X", help="Exposure at a target of 1.")] = 1
+    leverage: Annotated[
+        float, typer.Option(metavar="X", help="Exposure at a target of 1, and its cap.")
+    ] = 1
+    target_volatility: Annotated[
+        float | None,
+        typer.Option(metavar="FRACTION", help="Size by risk, for this volatility a year."),
+    ] = None
+    fx: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Daily exchange rates, such as EURUSD.")
+    ] = None
+    currency: Annotated[
+        str | None,
+        typer.Option(metavar="CODE", help="What to count in. Default: the markets' own, or USD."),
+    ] = None
     retrain_days: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Retrain every N trading days.")
     ] = None
@@ -116,7 +141,11 @@ class TradingOptions:
 
     def book_table(self) -> dict[str, Any]:
         sizing = {"capital": self.capital, "band": self.band, "leverage": self.leverage}
-        return {**sizing, "retrain": {"every_days": self.retrain_days}}
+        retrain = {"every_days": self.retrain_days}
+        return {**sizing, "target_volatility": self.target_volatility, "retrain": retrain}
+
+    def currency_table(self) -> dict[str, Any]:
+        return {"fx": self.fx, "currency": self.currency}
 
     def risk_table(self) -> dict[str, Any]:
         limits = {"max_drawdown": self.max_drawdown, "max_daily_loss": self.max_daily_loss}

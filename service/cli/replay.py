@@ -74,7 +74,8 @@ def replay(
         contracts_file=choice.contracts,
         books=[book],
         risk=trading.risk_table(),
-        replay={"speed": speed, "fill": fill, "from": first_day, "to": last_day},
+        replay={"speed": speed, "fill": fill, "from": first_day, "to": last_day}
+        | trading.currency_table(),
     )
     try:
         play(settings, overwrite=overwrite)

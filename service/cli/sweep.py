@@ -73,7 +73,7 @@ def sweep(
         contracts_file=choice.contracts,
         books=[{"file": file, "read": reading, **choice.table(), **trading.book_table()}],
         risk=trading.risk_table(),
-        replay={"from": test_from, "to": last_day},
+        replay={"from": test_from, "to": last_day} | trading.currency_table(),
     )
     plan = Plan.of(settings, ranges or (), folds, first_day, seed)
     folder = out or Path("sweeps", f"{file.stem}-{choice.strategy}")

@@ -16,7 +16,7 @@ from service.errors import UserError
 from service.reports.progress import progress_bar
 
 if TYPE_CHECKING:
-    from adapters.market import Instrument
+    from service.config.specs import BookPlan
     from strategies.bundle import Card
 
 
@@ -47,7 +47,7 @@ def train(
     --train-until 2014-06-30 --validate-until 2017-06-30
     """
     from service.config.loading import settings_from_options
-    from service.config.resolving import book_plan, book_tape
+    from service.config.resolving import book_tapes, replay_plan, tape_notes
     from service.models.training import train_on
     from strategies.bundle import save_model
 
@@ -55,13 +55,13 @@ def train(
     book = {"file": file, "read": reading, "seed": seed, **choice.table()}
     (settings,) = settings_from_options(books=[book]).books
     with progress_bar("Reading"):
-        tape = book_tape(settings, choice.contracts)
-    plan = book_plan(settings, tape.instrument, tape.bars.interval_ms)
-    for note in tape.notes:
+        tapes = book_tapes(settings, choice.contracts)
+    plan = replay_plan(settings, tapes, None)
+    for note in tape_notes(tapes):
         typer.echo(note, err=True)
     with progress_bar(f"Training {choice.strategy}") as progress:
         model = train_on(
-            tape,
+            tapes,
             plan.strategy,
             seed,
             progress,
@@ -71,14 +71,14 @@ def train(
         )
     save_model(model, out)
     typer.echo(f"Wrote model {model.id} to {out}.")
-    _describe(model.card, tape.instrument)
+    _describe(model.card, plan)
 
 
-def _describe(card: "Card", instrument: "Instrument") -> None:
+def _describe(card: "Card", plan: "BookPlan") -> None:
     def day(time_ms: int) -> date:
-        return utc_moment(time_ms).astimezone(ZoneInfo(instrument.hours.zone)).date()
+        return utc_moment(time_ms).astimezone(ZoneInfo(plan.instruments[0].hours.zone)).date()
 
-    costs = instrument.costs.entries[-1].describe(instrument.currency)
+    costs = plan.latest_costs
     typer.echo(f"Trained on {day(card.first_time_ms)} to {day(card.last_trained_ms)}, at {costs}.")
     if card.validation:
         figures = ", ".join(f"{k.replace('_', ' ')} {v:.4g}" for k, v in card.validation.items())

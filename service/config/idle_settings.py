@@ -38,8 +38,8 @@ def _of_daemon(settings: Settings) -> Iterator[tuple[str, str]]:
     if not settings.mqtt.host:
         for key in _stated(settings.mqtt, *type(settings.mqtt).model_fields):
             yield f"mqtt.{key}", "without `mqtt.host`"
-    names_futures = any(book.instrument for book in settings.books) and not _on_exchange(settings)
-    if settings.contracts_file and not names_futures:
+    names_futures = any(book.instrument_names or book.markets for book in settings.books)
+    if settings.contracts_file and (_on_exchange(settings) or not names_futures):
         yield "contracts_file", "unless a book's `instrument` is one of its futures"
 
 

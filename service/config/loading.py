@@ -15,7 +15,7 @@ from strategies.files import names_a_file
 
 Table = TypeVar("Table", bound=BaseModel)
 
-_FRACTION_OPTIONS = ("max-drawdown", "max-daily-loss", "band")
+_FRACTION_OPTIONS = ("max-drawdown", "max-daily-loss", "band", "target-volatility")
 
 
 def load_settings(path: Path) -> Settings:

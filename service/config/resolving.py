@@ -1,19 +1,28 @@
 """From settings to plans: names become instruments, strategies, models and bars."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from adapters.catalogue import find_instrument, has_specification, is_crypto
+from adapters.contract_table import is_contract_table, read_contract_table
+from adapters.errors import InputError
 from adapters.files.tape import Tape, read_tape
 from adapters.market import CostSchedule, Instrument
-from adapters.support.wording import storable
+from adapters.support.wording import listed, storable
 from adapters.times.intervals import parse_interval
-from service.config.schema import BookSettings, Settings
+from service.config.schema import MAX_MARKETS, BookSettings, Settings
 from service.config.specs import BookPlan, ReplayBook, RunPlan
 from service.errors import UserError
 from strategies.bundle import Card, load_model
 from strategies.catalog import load_strategy
+
+if TYPE_CHECKING:
+    from adapters.panels.fx import FxRates
 
 
 def run_plan(settings: Settings, account: str = "paper") -> RunPlan:
@@ -29,12 +38,15 @@ def run_plan(settings: Settings, account: str = "paper") -> RunPlan:
     )
 
 
-def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> BookPlan:
+def book_plan(
+    book: BookSettings, instruments: Instrument | Sequence[Instrument], interval_ms: int
+) -> BookPlan:
+    instruments = (instruments,) if isinstance(instruments, Instrument) else tuple(instruments)
     strategy = load_strategy(book.strategy, book.preset, book.options)
     if book.retrain.model_fields_set and not strategy.learns:
         raise UserError(f"{strategy.name} is a fixed rule, with nothing to retrain.")
     plan = BookPlan(
-        instruments=(instrument,),
+        instruments=instruments,
         interval_ms=interval_ms,
         strategy=strategy,
         name=book.name,
@@ -46,8 +58,9 @@ def book_plan(book: BookSettings, instrument: Instrument, interval_ms: int) -> B
         capital=book.capital,
         leverage=book.leverage,
         band=book.band,
+        target_volatility=book.target_volatility,
         retrain=book.retrain,
-        plain_file=not instrument.currency,
+        plain_file=not instruments[0].currency,
         variants_tried=book.variants_tried,
     )
     if plan.model and plan.model.card.strategy == strategy.name and not plan.schedule.every_days:
@@ -94,6 +107,54 @@ def book_tape(book: BookSettings, contracts_file: Path | None, venue: str = "") 
     return tape
 
 
+def book_tapes(book: BookSettings, contracts_file: Path | None, venue: str = "") -> list[Tape]:
+    """Read each of a book's markets from its file."""
+    if book.instruments is None and book.markets is None:
+        return [book_tape(book, contracts_file, venue)]
+    from adapters.panels.markets import market_names, read_markets
+
+    assert book.file is not None
+    if book.funding:
+        raise UserError("--funding is for one market. Give FILE a column `funding_rate` instead.")
+    is_table = contracts_file and is_contract_table(contracts_file) and not book.periods
+    table = read_contract_table(contracts_file) if contracts_file and is_table else {}
+
+    def instrument_of(name: str) -> Instrument:
+        """A file's own names may be tickers, so they mean futures only where that was asked for."""
+        exchange = book.exchange or (venue if is_crypto(name) else None)
+        found = table.get(name.upper())
+        if not found and (contracts_file or exchange or book.periods or is_crypto(name)):
+            found = find_instrument(name, exchange, book.periods, contracts_file)
+        elif not found and book.instruments:
+            with suppress(InputError):
+                found = find_instrument(name)
+        return with_stated_costs(found or Instrument(name), book)
+
+    reading = replace(book.read, interval=book.interval or book.read.interval)
+    names = book.instruments or market_names(book.markets or "")
+    tapes = list(read_markets(book.file, reading, names, instrument_of).values())
+    if len(tapes) > MAX_MARKETS:
+        raise UserError(f"A book takes {MAX_MARKETS} markets at most. Choose some with --markets.")
+    plain = [tape.instrument.name for tape in tapes if not tape.instrument.currency]
+    if 0 < len(plain) < len(tapes):
+        raise UserError(
+            f"Some markets have known contracts, but not {listed(plain)}. "
+            "Describe them all in a table, and give it with --contracts."
+        )
+    return tapes
+
+
+def tape_notes(tapes: Sequence[Tape]) -> list[str]:
+    """With several markets, each note is given once, and names those that it concerns."""
+    if len(tapes) == 1:
+        return list(tapes[0].notes)
+    markets = defaultdict[str, list[str]](list)
+    for tape in tapes:
+        for note in tape.notes:
+            markets[note].append(tape.instrument.name)
+    return [f"{listed(names)}: {note}" for note, names in markets.items()]
+
+
 def _plain_name(book: BookSettings) -> str:
     """Books that take different markets from one file must not share a name."""
     assert book.file is not None
@@ -108,20 +169,29 @@ def exchange_of(settings: Settings) -> str:
 
 
 def replay_books(settings: Settings) -> list[ReplayBook]:
-    books, dates = [], settings.replay
+    books, dates, fx = [], settings.replay, exchange_rates(settings)
     for book in settings.books:
-        tape = book_tape(book, settings.contracts_file, exchange_of(settings))
-        tape.require_bars(dates.first_day, dates.last_day)
-        tape = tape.until(dates.last_day)
-        plan = book_plan(book, tape.instrument, tape.bars.interval_ms)
-        plan = replace(
-            plan,
-            bars=tape.bars,
-            is_index=tape.is_index,
-            has_opens=bool((tape.bars.open != tape.bars.close).any()),
-        )
-        books.append(ReplayBook.of(plan, tape, tape.first_on(dates.first_day)))
+        tapes = book_tapes(book, settings.contracts_file, exchange_of(settings))
+        if not any(x.first_on(dates.first_day) < len(x.until(dates.last_day).bars) for x in tapes):
+            tapes[0].require_bars(dates.first_day, dates.last_day)
+        plan = replay_plan(book, tapes, dates.currency)
+        books.append(ReplayBook.of_many(plan, tapes, dates.first_day, dates.last_day, fx))
+    if fx and all(book.plan.plain_file for book in books):
+        raise UserError("--fx needs each market's currency. Give a table of them with --contracts.")
     return books
+
+
+def replay_plan(book: BookSettings, tapes: Sequence[Tape], currency: str | None) -> BookPlan:
+    plan = book_plan(book, [tape.instrument for tape in tapes], tapes[0].bars.interval_ms)
+    return replace(plan, base_currency=(currency or "").upper())
+
+
+def exchange_rates(settings: Settings) -> "FxRates | None":
+    if settings.replay.fx is None:
+        return None
+    from adapters.panels.fx import read_fx
+
+    return read_fx(settings.replay.fx)
 
 
 def interval_ms(book: BookSettings) -> int:

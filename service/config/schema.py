@@ -13,6 +13,7 @@ from adapters.support.toml import MAX_TEXT_LENGTH, has_too_many_digits
 from service.config.state_folder import DEFAULT_STATE_DIR
 
 MAX_BOOKS = 1000
+MAX_MARKETS = 500  # in one book, whose work grows with the square of their number
 DEFAULT_BAND = Decimal("0.05")
 VARIABLE_PREFIX = "TILLERD_"
 VENUE_PLUG_INS = "tillerd.venues"  # the group of entry points
@@ -98,6 +99,10 @@ class ReplaySettings(Section):
     """The first day to trade. Earlier bars serve as history."""
     last_day: date | None = Field(None, alias="to")
     """The last day to trade."""
+    fx: Path | None = None
+    """Daily exchange rates, with a column such as EURUSD for each currency of the markets."""
+    currency: str | None = Field(None, pattern=r"^[A-Za-z]{3,5}$")
+    """What the books count in. By default their markets' currency, or USD if there are several."""
 
 
 class RiskSettings(Section):
@@ -208,12 +213,12 @@ class LogSettings(Section):
 
 
 class RetrainSettings(Section):
-    """RRL retrains by its own schedule. LSTM-DDPG retrains only when `every_days` is set."""
+    """RRL has a schedule for one market, and a daily book of many refits every four years."""
 
     every_days: int | None = Field(None, ge=1, le=_MOST_DAYS)
-    """Trading days between retrains."""
+    """Trading days between retrains. Without it, LSTM-DDPG on one market never retrains."""
     window_days: int | None = Field(None, ge=1, le=_MOST_DAYS)
-    """Trading days to train on. By default 30 for RRL; else 3,000 of daily bars or 60 of finer."""
+    """Trading days to train on. Default: 30 for RRL; 3,000 daily, 60 finer; all for many daily."""
     holdout_bars: int = Field(120, ge=20, le=_LARGEST)
     """The newest bars, kept from an LSTM-DDPG candidate, on which it meets the serving model."""
     max_turnover: float = Field(1.0, gt=0, le=_LARGEST)
@@ -227,7 +232,7 @@ class RetrainSettings(Section):
 
 
 class BookSettings(Section):
-    """An instrument, a strategy and a share of the equity."""
+    """One instrument or many, a strategy and a share of the equity."""
 
     name: str = Field("main", pattern=_NAME)
     """How metrics, logs and commands name the book."""
@@ -235,6 +240,10 @@ class BookSettings(Section):
     """ "lstm-ddpg", "rrl", a rule such as "trend", a plug-in's name, or "file.py:Name"."""
     instrument: str | None = None
     """A symbol such as BTC/USDT, or a future such as IF. Without one, lots are fractional."""
+    instruments: list[str] | None = Field(None, min_length=1, max_length=MAX_MARKETS)
+    """Several, in place of `instrument`. One model serves them all."""
+    markets: str | None = None
+    """In a replay, in place of `instruments`: "all" the markets of `file`, or some, as "A,B,C"."""
     exchange: str | None = None
     """In a replay, the exchange whose fees a crypto symbol pays. By default the venue's name."""
     funding: Path | None = None
@@ -256,7 +265,9 @@ class BookSettings(Section):
     variants_tried: int = Field(1, ge=1, le=_LARGEST)
     """How many variants you tried before this one. The report's verdict pays for them."""
     leverage: Decimal = Field(Decimal(1), gt=0, le=20)
-    """The exposure, as a multiple of equity, at a target of 1. It is also the cap."""
+    """The exposure, as a multiple of equity, at a target of 1. It also caps gross exposure."""
+    target_volatility: float | None = Field(None, gt=0, le=1)
+    """Size positions by their risk, aiming at this yearly volatility of equity, such as 0.1."""
     band: Decimal = Field(DEFAULT_BAND, ge=0, lt=1)
     """Do not trade while the position is this close to the target."""
     cost_bps: Decimal | None = Field(None, ge=0, le=1000)
@@ -270,6 +281,19 @@ class BookSettings(Section):
     read: ReadOptions = Field(default_factory=ReadOptions)
     """How to read `file`, where it is ambiguous."""
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
+
+    @property
+    def instrument_names(self) -> list[str]:
+        return self.instruments or ([self.instrument] if self.instrument else [])
+
+    @model_validator(mode="after")
+    def _name_markets_once(self) -> Self:
+        if sum(x is not None for x in (self.instrument, self.instruments, self.markets)) > 1:
+            raise ValueError("Give only one of `instrument`, `instruments` and `markets`")
+        names = [name.strip().upper() for name in self.instrument_names]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"`instruments` has {repeated[0]} twice. Keep one")
+        return self
 
 
 class Settings(Section):
@@ -307,7 +331,8 @@ class Settings(Section):
             "live": ("instrument", "interval", "capital"),
         }[self.mode]
         for book in self.books:
-            if missing := [f"`{key}`" for key in needed if getattr(book, key) is None]:
+            stated = dict(book) | {"instrument": book.instrument or book.instruments}
+            if missing := [f"`{key}`" for key in needed if stated[key] is None]:
                 raise ValueError(
                     f'In mode "{self.mode}", book {book.name!r} needs {" and ".join(missing)}'
                 )

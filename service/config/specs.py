@@ -1,28 +1,37 @@
 """What a run and each of its books are to do, with every name already resolved."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import date
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from adapters.bars import Bars
 from adapters.files.tape import Tape
 from adapters.market import Instrument
+from adapters.support.wording import listed
 from adapters.times.hours import DAY_MS, day_date
 from adapters.times.intervals import format_interval
 from service.config.schema import DEFAULT_BAND, ExecutionSettings, RetrainSettings, RiskSettings
 from service.errors import UserError
 from strategies.bundle import Card, Model
-from strategies.policy import Policy, Strategy
+from strategies.policy import Floats, Policy, Schedule, Strategy
 from strategies.settings import HORIZONS
+
+if TYPE_CHECKING:
+    from adapters.panels.fx import FxRates
 
 _DEFAULT_CAPITAL = Decimal(1_000_000)
 _DEFAULT_LOTS = 20
 # For a learner with no schedule of its own: trading days to train on, and the fewest that will do.
 _DAILY_WINDOW_DAYS = 3000, 750
 _INTRADAY_WINDOW_DAYS = 60, 30
+# Many markets on daily bars: refit every four years, on all that came before.
+_POOLED_EVERY_DAYS, _POOLED_WINDOW_DAYS = 1008, 50_000
+_LONGEST_HOLIDAY_MS = 14 * DAY_MS
 # Two series are of one market if their prices agree this well, as an index and its future do...
 _SAME_MARKET_RATIO = 1.25
 _SAME_MARKET_SIGMAS = 5  # ...allowing for a move of this size over any time between them.
@@ -49,6 +58,8 @@ class BookPlan:
     capital: Decimal | None = None
     leverage: Decimal = Decimal(1)
     band: Decimal = DEFAULT_BAND
+    target_volatility: float | None = None  # yearly; `leverage` then caps the gross exposure
+    base_currency: str = ""  # by default that of the instruments, or dollars if they have several
     retrain: RetrainSettings = field(default_factory=RetrainSettings)
     fixed_capital: bool = False  # size on the capital, as the papers do, and not on present equity
     plain_file: bool = False
@@ -60,15 +71,41 @@ class BookPlan:
 
     @property
     def label(self) -> str:
-        return self.instruments[0].name if len(self.instruments) == 1 else "several markets"
+        count = len(self.instruments)
+        return self.instruments[0].name if count == 1 else f"{count} markets"
 
     @property
     def currency(self) -> str:
-        return self.instruments[0].currency
+        own = {each.currency for each in self.instruments}
+        return self.base_currency or (own.pop() if len(own) == 1 else "USD")
+
+    @property
+    def foreign_currencies(self) -> list[str]:
+        return sorted({each.currency for each in self.instruments} - {self.currency, ""})
+
+    @property
+    def is_allocated(self) -> bool:
+        """Whether its positions are fixed at each decision, by `service.portfolio.allocation`."""
+        return len(self.instruments) > 1 or bool(self.target_volatility)
+
+    @property
+    def patience_ms(self) -> int:
+        """A market that has had no bar for longer has paused or ended."""
+        return max(_LONGEST_HOLIDAY_MS, 3 * self.interval_ms)
+
+    @property
+    def latest_costs(self) -> str:
+        costs = {each.costs.entries[-1].describe(each.currency) for each in self.instruments}
+        return costs.pop() if len(costs) == 1 else "each market's own fees and slippage"
+
+    @property
+    def own_schedule(self) -> Schedule | None:
+        """The rolling window that belongs to the method. It is for one market."""
+        return self.strategy.schedule if len(self.instruments) == 1 else None
 
     @property
     def schedule(self) -> Retraining:
-        own, settings = self.strategy.schedule, self.retrain
+        own, settings = self.own_schedule, self.retrain
         if not self.strategy.learns:
             return Retraining(None, 0, 0)
         # A schedule for one market would soon replace a pooled model with one of a few weeks.
@@ -76,8 +113,16 @@ class BookPlan:
             window_days = settings.window_days or own.window_days
             return Retraining(settings.every_days or own.every_days, window_days, window_days)
         usual, fewest = _DAILY_WINDOW_DAYS if self.interval_ms >= DAY_MS else _INTRADAY_WINDOW_DAYS
+        every_days = settings.every_days
+        if len(self.instruments) > 1 and self.interval_ms >= DAY_MS:
+            usual = _POOLED_WINDOW_DAYS
+            every_days = every_days or (None if self.model else _POOLED_EVERY_DAYS)
         window_days = settings.window_days or usual
-        return Retraining(settings.every_days, window_days, min(window_days, fewest))
+        return Retraining(every_days, window_days, min(window_days, fewest))
+
+    @property
+    def trains_on_all(self) -> bool:
+        return self.schedule.window_days == _POOLED_WINDOW_DAYS
 
     def policy_of(self, model: Model | None) -> Policy:
         """Refuse a model of another strategy, bar interval or market."""
@@ -106,7 +151,10 @@ class BookPlan:
         name, bars = self.label, self.bars
         is_named = self.currency and not self.plain_file
         if is_named and card.markets and not card.plain_file:
-            return None if name in card.markets else f"this is {name}"
+            others = [each.name for each in self.instruments if each.name not in card.markets]
+            return f"this is {listed(others)}" if others else None
+        if len(self.instruments) > 1 and card.last_close is not None:
+            return f"these are {name}"
         if not bars or card.last_close is None:
             return None
         nearest = int(np.abs(bars.time_ms - card.last_seen_ms).argmin())
@@ -124,6 +172,8 @@ class BookPlan:
         )
 
     def default_capital(self, price: Decimal) -> Decimal:
+        if len(self.instruments) > 1:
+            return _DEFAULT_CAPITAL
         lot_value = self.instruments[0].smallest_lot * self.instruments[0].multiplier * price
         return max(_DEFAULT_CAPITAL, _DEFAULT_LOTS * lot_value)
 
@@ -144,13 +194,54 @@ class ReplayBook:
     plan: BookPlan  # its instruments are those of the tapes
     tapes: tuple[Tape, ...]
     starts: tuple[int, ...]  # in each tape, the bars before this index serve as history
+    fx: "FxRates | None" = None
 
     @classmethod
     def of(cls, plan: BookPlan, tape: Tape, start: int = 0) -> "ReplayBook":
         return cls(plan, (tape,), (start,))
 
+    @classmethod
+    def of_many(
+        cls,
+        plan: BookPlan,
+        tapes: Iterable[Tape],
+        first_day: date | None = None,
+        last_day: date | None = None,
+        fx: "FxRates | None" = None,
+    ) -> "ReplayBook":
+        """The plan takes the tapes' instruments, but for those listed after the last day."""
+        kept = tuple(cut for tape in tapes if len((cut := tape.until(last_day)).bars))
+        if not kept:
+            raise UserError(f"No market has bars up to {last_day}.")
+        plan = replace(
+            plan,
+            instruments=tuple(tape.instrument for tape in kept),
+            base_currency=plan.currency,
+            bars=kept[0].bars if len(kept) == 1 else None,
+            is_index=any(tape.is_index for tape in kept),
+            has_opens=any((tape.bars.open != tape.bars.close).any() for tape in kept),
+        )
+        return cls(plan, kept, tuple(tape.first_on(first_day) for tape in kept), fx)
+
+    def fx_rates(self, market: int) -> Floats | None:
+        """Return the rate for each bar that is traded: the close of the day before, so it is known.
+
+        Rates that begin with the prices will do, since a market's very first bar holds nothing.
+        """
+        tape, start = self.tapes[market], self.starts[market]
+        if not self.fx or tape.instrument.currency not in self.plan.foreign_currencies:
+            return None
+        days = np.maximum(tape.trading_days - 1, tape.trading_days[0])[start:]
+        rates = self.fx.on(tape.instrument.currency, days, self.plan.currency)
+        return np.append(np.ones(start), rates)
+
     def __post_init__(self) -> None:
         plan, name = self.plan, self.plan.strategy.name
+        if plan.foreign_currencies and not self.fx:
+            raise UserError(
+                f"The book counts in {plan.currency}, and has markets in "
+                f"{listed(plan.foreign_currencies)}. Give their exchange rates with --fx FILE."
+            )
         if all(start >= len(x.bars) for x, start in zip(self.tapes, self.starts, strict=True)):
             raise UserError(f"{plan.label} has no bars between the chosen dates.")
         days = max((tape.trading_days for tape in self.tapes), key=len)

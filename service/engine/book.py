@@ -19,10 +19,12 @@ from service.models.registry import ModelRegistry
 from service.models.store import ModelStore
 from service.portfolio import account
 from service.portfolio.account import Capital
+from service.portfolio.allocation import RiskBudget, Stake
 from service.portfolio.sizing import FEW_LOTS
 from service.risk.loss_limits import LossGuard
 from service.risk.switches import Switches
 from service.status import Switch
+from strategies.signals import typical_forecast
 
 RECENT_BARS = 1024  # kept in memory, or the policy's lookback where that is more
 DRIFT_BARS = 100  # over which inputs and turnover are compared with the model's training
@@ -103,6 +105,14 @@ class Book:
             recorder = journal.open_market(self.recorder, _market_terms(instrument))
             holding = Holding(recorder, instrument, plan, collar)
             self.markets.append(Market(recorder, holding, self.switches, lookback))
+        classes = [instrument.asset_class for instrument in plan.instruments]
+        self.stakes = [Stake(classes.index(each)) for each in classes]
+
+    def budget(self) -> RiskBudget:
+        plan, policy = self.plan, self.models.policy
+        typical = typical_forecast(policy, self.models.model) if policy else 1.0
+        target = plan.target_volatility or 0.0
+        return RiskBudget(target, float(plan.leverage), typical, plan.patience_ms)
 
     def equity(self) -> float:
         holdings = [market.holding for market in self.markets]
@@ -125,7 +135,7 @@ class Book:
         instrument, rules = market.holding.instrument, market.holding.rules
         lot_value = float(instrument.smallest_lot * instrument.multiplier) * price
         lots = rules.full_exposure * self.capital.stated / lot_value
-        if lots >= FEW_LOTS:
+        if lots >= FEW_LOTS or len(self.markets) > 1:  # a portfolio rounds its markets together
             return None
         return (
             f"The capital buys only {lots:.1f} lots of {instrument.name}, so the position follows "
@@ -152,8 +162,7 @@ class Book:
 
 def _book_terms(plan: BookPlan, capital: Decimal, run: RunPlan) -> BookTerms:
     first, risk = plan.instruments[0], run.risk
-    costs = {each.costs.entries[-1].describe(each.currency) for each in plan.instruments}
-    described = costs.pop() if len(costs) == 1 else "each market's own fees and slippage"
+    described = plan.latest_costs
     if any(len(each.costs.entries) > 1 for each in plan.instruments):
         described += ", or the rates that held on the day"
     return BookTerms(
@@ -172,6 +181,8 @@ def _book_terms(plan: BookPlan, capital: Decimal, run: RunPlan) -> BookTerms:
         is_index=plan.is_index,
         variants_tried=plan.variants_tried,
         options=plan.options,
+        target_volatility=plan.target_volatility,
+        leverage=float(plan.leverage),
     )
 
 
@@ -183,4 +194,5 @@ def _market_terms(instrument: Instrument) -> MarketTerms:
         lot_step=f"{instrument.lot_step.normalize():f}",
         zone=instrument.hours.zone,
         spot_asset=instrument.spot_asset,
+        asset_class=instrument.asset_class,
     )

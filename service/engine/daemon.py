@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from adapters.ports import Venue
 from adapters.support.waiting import loop_s
 from adapters.times.wall_clock import wall_ms
-from service.config.resolving import replay_books, run_plan
+from service.config.resolving import replay_books, run_plan, tape_notes
 from service.config.schema import Settings
 from service.config.state_folder import STATUS_NAME
 from service.control import queue
@@ -160,7 +160,7 @@ async def open_daemon(
 
             speed = settings.replay.speed
             backtest = BacktestDriver(run_plan(settings), books, connection, store, speed)
-            findings = [note for book in books for tape in book.tapes for note in tape.notes]
+            findings = [note for book in books for note in tape_notes(book.tapes)]
             findings += [line for book in backtest.account.books for line in describe(book)]
             yield Daemon(settings, backtest, None, findings)
         else:

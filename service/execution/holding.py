@@ -13,6 +13,10 @@ from service.portfolio.account import MarketRules, Position
 from service.portfolio.sizing import is_dust
 from strategies.policy import Floats
 
+_MAX_MARGIN_SHARE = (
+    0.5  # of a portfolio's equity, so that a loss or a rise in margin forces no sale
+)
+
 
 @dataclass(slots=True)
 class Ledger:
@@ -93,23 +97,25 @@ class Holding:
         costs, step = instrument.costs.on(trading_day), instrument.lot_step
         same_day_rate = costs.same_day_close_rate
         margin_cap = 1 / instrument.margin_rate if instrument.margin_rate else plan.leverage
-        markets = len(plan.instruments)  # each has an equal share of the book
+        is_spot, margin_rate = instrument.spot_asset is not None, instrument.margin_rate or 0
         self.rules = MarketRules(
             lot_size=float(instrument.multiplier * step),
             tick=float(instrument.tick),
             min_lots=self.lots_of(instrument.min_quantity),
             max_lots=self.lots_of(instrument.max_quantity) if instrument.max_quantity else math.inf,
             min_notional=float(instrument.min_notional),
-            is_spot=instrument.spot_asset is not None,
+            is_spot=is_spot,
             fee_rate=float(costs.fee_rate),
             fee_per_lot=float(costs.fee_per_contract * step),
             same_day_close_rate=float(costs.fee_rate if same_day_rate is None else same_day_rate),
             slippage_points=float(costs.slippage_points),
             impact_points_per_lot=float(costs.impact_points_per_contract * step),
-            full_exposure=float(plan.leverage / markets),
-            max_exposure=float(min(plan.leverage, margin_cap) / markets),
+            full_exposure=float(plan.leverage),
+            max_exposure=float(min(plan.leverage, margin_cap)),
             band=float(plan.band),
             collar=float(self.collar),
+            is_allocated=plan.is_allocated,
+            collateral=1.0 if is_spot else float(margin_rate) / _MAX_MARGIN_SHARE,
         )
 
     def start_day(self, trading_day: int) -> None:

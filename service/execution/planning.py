@@ -11,18 +11,17 @@ from functools import cache
 import numpy as np
 
 from service.portfolio.account import MarketRules, Position
+from service.portfolio.allocation import BAND, EXPOSURE_CAP, LIMITS, LONG_ONLY, MARGIN
 from service.portfolio.sizing import full_lots, ideal_lots, is_dust, order_lots
 from service.risk.caps import affordable_lots, capped_lots, has_drifted
 from service.risk.switches import BITS, FLATTEN, HOLD, STOP_ORDERING
 
-REASONS = ("target", "roll", "trim", "flatten")
-TARGET, ROLL, TRIM, EXIT = range(len(REASONS))
+REASONS = ("target", "roll", "trim", "flatten", "end")
+TARGET, ROLL, TRIM, EXIT, END = range(len(REASONS))
 
-# What can keep a position from its target. These bits follow those of the switches.
-_LIMITS = (*BITS, "long-only", "band", "exposure-cap", "margin", "cash", "minimum-size", "unfilled")
-LONG_ONLY, BAND, EXPOSURE_CAP, MARGIN, CASH, MINIMUM_SIZE, UNFILLED = (
-    1 << place for place in range(len(BITS), len(_LIMITS))
-)
+# All that can keep a position from its target, in the order of their bits.
+_LIMITS = (*BITS, *LIMITS, "cash", "minimum-size", "unfilled")
+CASH, MINIMUM_SIZE, UNFILLED = (1 << place for place in range(len(_LIMITS) - 3, len(_LIMITS)))
 
 
 @dataclass(slots=True)
@@ -109,6 +108,8 @@ def limit_names(limits: int, known: str = "") -> str:
 
 def _wanted_lots(trade: Trade, rules: MarketRules, position: Position, held: float) -> float:
     """A target of exactly 0 is always followed."""
+    if rules.is_allocated:
+        return position.allotted_lots
     if position.target < 0 and rules.is_spot:
         trade.limits |= LONG_ONLY
         return 0.0

@@ -18,6 +18,7 @@ COPY_SUFFIX = ".format-1"
 Json = dict[str, Any]
 _BY_MARKET = ("bars", "decisions", "orders", "fills", "payments")  # `book` becomes `market`
 _REWRITTEN, _NEW = ("books", "state"), ("markets", "transfers", "parts")
+_NEW_COLUMNS = {"bars": ("carry", 0), "decisions": ("fx_rate", 1)}
 _BOOK_SWITCHES = ("drawdown", "daily-loss", "operator", "operator-hold", "old-model")
 _NO_DAY = -(2**31)
 
@@ -35,7 +36,8 @@ def migrate(connection: sqlite3.Connection, path: Path, schema: str) -> None:
         rows = _converted(connection)
         for table in _BY_MARKET:
             connection.execute(f"ALTER TABLE {table} RENAME COLUMN book TO market")
-        connection.execute("ALTER TABLE bars ADD COLUMN carry REAL NOT NULL DEFAULT 0")
+        for table, (column, value) in _NEW_COLUMNS.items():
+            connection.execute(f"ALTER TABLE {table} ADD {column} REAL NOT NULL DEFAULT {value}")
         for table in _REWRITTEN:
             connection.execute(f"DELETE FROM {table}")  # noqa: S608
         for table in _NEW:
@@ -55,7 +57,9 @@ def view_as_migrated(connection: sqlite3.Connection, schema: str) -> None:
             connection.execute(_definitions(schema)[table].replace("TABLE", "TEMP TABLE", 1))
         _insert(connection, rows)
         for table in _BY_MARKET:
-            added = "book AS market" + ", 0.0 AS carry" * (table == "bars")
+            added = "book AS market"
+            if table in _NEW_COLUMNS:
+                added += ", {1:.1f} AS {0}".format(*_NEW_COLUMNS[table])
             connection.execute(f"CREATE TEMP VIEW {table} AS SELECT *, {added} FROM main.{table}")  # noqa: S608
 
 

@@ -37,6 +37,8 @@ class BookTerms:
     is_index: bool  # its prices may be those of an index, which cannot be traded
     variants_tried: int = 1  # for the deflated Sharpe ratio
     options: dict[str, Any] = field(default_factory=dict)  # the strategy's changed settings
+    target_volatility: float | None = None
+    leverage: float | None = None  # the cap on gross exposure
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class MarketTerms:
     lot_step: str
     zone: str
     spot_asset: str | None = None
+    asset_class: str = ""
 
 
 @dataclass(slots=True)
@@ -58,6 +61,7 @@ class Decision:
     position: Decimal
     equity: float
     limits: str = ""
+    fx_rate: float = 1.0
 
     def row(self, market: int) -> Row:
         return (
@@ -69,6 +73,7 @@ class Decision:
             f"{self.position.normalize():f}",
             f"{self.equity:.15g}",
             self.limits,
+            self.fx_rate,
         )
 
 

@@ -44,6 +44,7 @@ CREATE TABLE decisions (
     position TEXT NOT NULL,    -- the position, and the book's equity, at the bar's close
     equity TEXT NOT NULL,
     limits TEXT NOT NULL,      -- what kept the position from the target, separated by commas
+    fx_rate REAL NOT NULL DEFAULT 1,  -- the market's currency in the book's, for all of this bar
     PRIMARY KEY (market, time_ms)
 ) WITHOUT ROWID;
 
@@ -58,7 +59,7 @@ CREATE TABLE orders (
     stop_price TEXT,
     market INTEGER NOT NULL,
     decision_ms INTEGER NOT NULL,
-    reason TEXT NOT NULL,  -- target, roll, trim, flatten or stop
+    reason TEXT NOT NULL,  -- target, roll, trim, flatten, stop, or end for a market that ends
     status TEXT NOT NULL   -- pending, open, filled, cancelled, refused, absent or withdrawn
 ) WITHOUT ROWID;
 

@@ -21,6 +21,7 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
         "position": _MONEY,
         "equity": _MONEY,
         "limits": _TEXT,
+        "fx_rate": _FLOAT,
     },
     "orders": {
         "id": _TEXT,

@@ -12,7 +12,7 @@ from service.errors import UserError
 from service.events import EventKind, EventLog
 from service.models.candidate import Candidate, Job
 from service.models.store import ModelStore
-from service.models.windows import History
+from service.models.windows import History, MarketWindow
 from strategies.bundle import Model
 from strategies.errors import StrategyError
 from strategies.policy import Policy
@@ -111,7 +111,7 @@ class ModelRegistry:
         else:
             self.retraining, started_s = True, time.monotonic()
             try:
-                await self._renew(self._job(histories[0], due_day), trainer)
+                await self._renew(self._job(histories, due_day), trainer)
             except Exception as error:
                 self._fail(error)
             finally:
@@ -143,19 +143,25 @@ class ModelRegistry:
         self._serve(model, policy)
         self._log.event(EventKind.MODEL_PROMOTED, model.id, detail)
 
-    def _job(self, history: History, due_day: int) -> Job:
+    def _job(self, histories: Sequence[History], due_day: int) -> Job:
         plan = self._plan
-        window = history.window(due_day, self.window_days)
+        first, *more = (
+            MarketWindow(history.window(due_day, self.window_days), instrument)
+            for history, instrument in zip(histories, plan.instruments, strict=True)
+        )
         # A method with its own rolling window fits all of it, which leaves no bars to compare on.
-        rival = self.model if plan.retrain.checks and not plan.strategy.schedule else None
-        return Job(plan.strategy, plan.instruments[0], window, plan.seed, plan.retrain, rival)
+        rival = self.model if plan.retrain.checks and not plan.own_schedule else None
+        return Job(
+            plan.strategy, first.instrument, first.bars, plan.seed, plan.retrain, rival, more
+        )
 
     async def _renew(self, job: Job, trainer: Trainer) -> None:
         candidate = await trainer(job)
         model, objection = candidate.model, candidate.objection
         if objection is None:
-            why = f"It was trained on {len(job.window):,} bars and passed its checks."
-            self.promote(model, why, int(job.window.time_ms[-1]))
+            windows = [job.window, *(market.bars for market in job.more_markets)]
+            why = f"It was trained on {sum(map(len, windows)):,} bars and passed its checks."
+            self.promote(model, why, max(int(bars.time_ms[-1]) for bars in windows if len(bars)))
             self._state.outcomes["promoted"] += 1
             return
         self._state.outcomes["rejected"] += 1

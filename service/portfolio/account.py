@@ -31,6 +31,8 @@ class MarketRules:
     max_exposure: float
     band: float
     collar: float  # how far past the bid or ask an order may fill, as a fraction
+    is_allocated: bool = False  # its book sizes all its markets together, at each decision
+    collateral: float = 0.0  # the share of a position's value for which equity is set aside
 
 
 @dataclass(slots=True)
@@ -49,6 +51,7 @@ class Position:
     is_due: bool = False  # that target has not been traded in full
     is_rolling: bool = False  # the old contract is closed, and the new one is not yet open
     rolled_lots: float = 0.0
+    allotted_lots: float = 0.0  # by its book's latest allocation
 
 
 @dataclass(slots=True)

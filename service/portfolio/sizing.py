@@ -27,9 +27,12 @@ def full_lots(rules: MarketRules, position: Position, equity: float) -> float:
     return rules.full_exposure * equity / lot_value(rules, position)
 
 
+def steady_target(position: Position) -> float:
+    return float(np.rint(position.target * _TARGET_STEPS)) / _TARGET_STEPS
+
+
 def ideal_lots(rules: MarketRules, position: Position, equity: float) -> float:
-    target = float(np.rint(position.target * _TARGET_STEPS)) / _TARGET_STEPS
-    return full_lots(rules, position, equity) * target
+    return full_lots(rules, position, equity) * steady_target(position)
 
 
 def slippage_points(rules: MarketRules, size: float) -> float:

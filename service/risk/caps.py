@@ -1,9 +1,8 @@
 """How large a position may be: the cap on exposure, and on spot the cash. Part of the core."""
 
 from service.portfolio.account import MarketRules, Position
+from service.portfolio.allocation import TRIM_PAST_CAP
 from service.portfolio.sizing import fee, lot_value, slippage_points, whole
-
-TRIM_PAST_CAP = 1.1
 
 
 def has_drifted(rules: MarketRules, position: Position, lots: float, equity: float) -> bool:

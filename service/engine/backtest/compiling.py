@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 
 from service.engine.backtest import loop
 from service.execution import paper, planning
-from service.portfolio import account, sizing
+from service.portfolio import account, allocation, sizing
 from service.risk import caps, loss_limits, switches
 
 Records = NDArray[np.void]
 COMPILE_FROM_BARS = 30_000
 
-_CORE = (account, sizing, caps, loss_limits, switches, planning, paper, loop)
+_CORE = (account, sizing, allocation, caps, loss_limits, switches, planning, paper, loop)
 _KINDS = [get_args(hint)[0] for hint in get_type_hints(loop.Backtest).values()]
 
 
@@ -72,12 +72,13 @@ class Player:
 
 def _interpreted_play(arrays: Sequence[Records]) -> bool:
     lists = [
-        [kind(*values) for values in array.tolist()]
+        array.tolist() if kind is float else [kind(*values) for values in array.tolist()]
         for kind, array in zip(_KINDS, arrays, strict=True)
     ]
     finished = loop.play(loop.Backtest(*lists))
     for kind, array, records in zip(_KINDS, arrays, lists, strict=True):
-        array[:] = pack(kind, records)
+        if kind is not float:
+            array[:] = pack(kind, records)
     return finished
 
 

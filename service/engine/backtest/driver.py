@@ -15,13 +15,14 @@ import numpy as np
 from adapters.market import to_decimal
 from adapters.support.waiting import loop_s
 from adapters.times.wall_clock import wall_ms
+from service.config.resolving import tape_notes
 from service.config.specs import ReplayBook, RunPlan
 from service.engine.account import Account
 from service.engine.backtest import loop
 from service.engine.backtest.compiling import Player, Records, pack, unpack
 from service.engine.backtest.loop import NEVER, BookRow, Cursor, Note, Tally
 from service.engine.backtest.records import Announcement, RunRecords
-from service.engine.backtest.source import Source
+from service.engine.backtest.source import BookSources, Source
 from service.engine.book import Book, Market
 from service.engine.ports import Activity, OnDecision, RequestRetrain
 from service.errors import UserError
@@ -36,6 +37,7 @@ from service.models.scheduler import HistorySource
 from service.models.store import ModelStore
 from service.models.windows import History
 from service.portfolio.account import Capital, MarketRules, Position
+from service.portfolio.allocation import RiskBudget, Stake
 from service.risk.loss_limits import LossLimits
 from service.risk.switches import MODEL_OUTPUT, NEW_DAY, OLD_MODEL
 from service.status import Switch
@@ -65,8 +67,10 @@ class BacktestDriver:
         self.on_compiling: Callable[[], None] = lambda: None
         journal = Journal(connection, lambda: self._time_ms, simulated=True)
         self.account = Account(plan, journal, store)
-        self._sources = [source for book in books for source in self._add(book)]
-        self._time_ms = min(source.time_ms for source in self._sources)
+        self._books = [self._add(book) for book in books]
+        self._sources = [source for book in self._books for source in book.markets]
+        unplayed = [source for source in self._sources if source.bars_left]
+        self._time_ms = min(source.time_ms for source in unplayed or self._sources)
         total = sum(len(tape.bars) for book in books for tape in book.tapes)
         as_rows = bars_per_second is not None or total <= _MOST_BARS_AS_ROWS
         self._records = RunRecords(self.account, as_rows=as_rows)
@@ -74,8 +78,9 @@ class BacktestDriver:
         for source in self._sources:
             if source.is_new:
                 self._records.add_history(source)
-                for note in source.tape.notes:
-                    source.market.recorder.event(EventKind.NOTICE, "data", note)
+        for book in self._books:
+            for note in tape_notes([source.tape for source in book.markets if source.is_new]):
+                book.book.recorder.event(EventKind.NOTICE, "data", note)
         self._records.write()
         self.account.begin()
 
@@ -115,13 +120,13 @@ class BacktestDriver:
                     f"decision, and the file has {bars}. Give it a longer file."
                 )
 
-    def _add(self, source: ReplayBook) -> list[Source]:
-        plan, tape, start = source.plan, source.tapes[0], source.starts[0]
+    def _add(self, files: ReplayBook) -> BookSources:
+        plan, tape, start = files.plan, files.tapes[0], files.starts[0]
         start = min(start, len(tape.bars) - 1)
         self._time_ms = int(tape.bars.time_ms[start])
         capital = plan.capital or plan.default_capital(to_decimal(tape.bars.open[start]))
         book = self.account.add_book(plan, capital)
-        return list(map(partial(Source, book), book.markets, source.tapes, source.starts))
+        return BookSources(book, files, fills_at_close=self.account.plan.fill == "close")
 
     async def _play(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
         next_bar_s = loop_s()
@@ -188,6 +193,10 @@ class BacktestDriver:
         firsts = np.cumsum([0, *map(len, rows)]).tolist()
         cursors = [self._cursor(x, *firsts[place : place + 2]) for place, x in enumerate(sources)]
         ends = np.cumsum([0, *(len(book.markets) for book in account.books), 0]).tolist()
+        matrices = [np.empty(0)]
+        for place, book in enumerate(self._books):
+            own = rows[ends[place] : ends[place + 1]]
+            matrices.append(book.correlations(own, sum(map(len, matrices))))
         owners: list[Book | Account] = [*account.books, account]
         books = [
             BookRow(ends[i], ends[i + 1], each.switches.own_bits) for i, each in enumerate(owners)
@@ -205,6 +214,9 @@ class BacktestDriver:
             books=pack(BookRow, books),
             capitals=pack(Capital, [book.capital for book in account.books]),
             limits=pack(LossLimits, limits),
+            budgets=pack(RiskBudget, [book.budget() for book in account.books]),
+            stakes=pack(Stake, [source.stake() for source in sources]),
+            correlations=np.concatenate(matrices),
         )
         for name, records in ("tally", [tally]), ("cursors", cursors), ("positions", positions):
             unpack(test[name], records)
@@ -214,7 +226,10 @@ class BacktestDriver:
 
     def _cursor(self, source: Source, first: int, end: int) -> Cursor:
         market, is_open = source.market, source.place.opened
-        can_buy, can_sell = map(bool, source.can_trade(max(0, source.index - (not is_open))))
+        row = max(0, source.index - (not is_open))
+        can_buy, can_sell = (
+            bool(x and not source.is_close_only(row)) for x in source.can_trade(row)
+        )
         book = self.account.books.index(source.book)
         switches = market.switches.own_bits
         return Cursor(book, first, end, is_open, can_buy, can_sell, switches, market.decision_ms)

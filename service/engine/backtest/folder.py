@@ -23,7 +23,7 @@ def fingerprint_of(settings: "Settings") -> str:
     """Two replays that have the same one make the same journal."""
     text = ascii(settings.model_dump(exclude={"state_dir": True, "replay": {"speed"}}))
     inputs = [path for book in settings.books for path in (book.file, book.model, book.funding)]
-    for path in filter(None, [*inputs, settings.contracts_file]):
+    for path in filter(None, [*inputs, settings.contracts_file, settings.replay.fx]):
         for file in filter(Path.is_file, [path, *sorted(path.glob("*"))]):
             text += f" {file.stat().st_size} {file.stat().st_mtime_ns}"
     return hashlib.sha256(text.encode()).hexdigest()

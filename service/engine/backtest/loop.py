@@ -1,7 +1,10 @@
 """The backtest's loop: it plays bars to the core as their prices would have come.
 
 Each bar opens, goes to the extreme that is against the position, and closes. Orders fill at the
-open. The loop is written in the core's subset of Python, so that `compiling.py` can compile it.
+open. In a portfolio, a bar with one price stays unseen until it closes, and orders fill then: its
+price is a close, which no other market may know any sooner.
+
+The loop is written in the core's subset of Python, so that `compiling.py` can compile it.
 """
 
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from typing import NamedTuple
 
 from service.execution.paper import paper_fill
 from service.execution.planning import (
+    END,
     EXIT,
     ROLL,
     UNFILLED,
@@ -35,6 +39,7 @@ from service.portfolio.account import (
     start_trading_day,
     unit_value,
 )
+from service.portfolio.allocation import RiskBudget, Stake, allocate
 from service.portfolio.sizing import order_lots, to_tick
 from service.risk.loss_limits import LossLimits, breaches, floor, mark, start_day
 from service.risk.switches import DAILY_LOSS, DRAWDOWN, FLATTEN, MODEL_OUTPUT, OLD_MODEL
@@ -61,11 +66,15 @@ class BarRow:
     roll_exit: float  # on a new contract's first bar, the old contract's price; else 0
     fx_rate: float
     target: float
+    volatility: float
+    correlations: int  # where the matrix for its decision starts
     can_buy: bool
     can_sell: bool
     is_funding_assumed: bool
     is_decided: bool  # the policy has its window
     is_model_old: bool
+    is_close_only: bool
+    is_final: bool  # its market ends here, and its book goes on
     lots: float
     equity: float
     funding: float
@@ -146,6 +155,9 @@ class Backtest(NamedTuple):
     books: Sequence[BookRow]
     capitals: Sequence[Capital]
     limits: Sequence[LossLimits]
+    budgets: Sequence[RiskBudget]
+    stakes: Sequence[Stake]
+    correlations: Sequence[float]
     fills: Sequence[FillRow]
     notes: Sequence[Note]
 
@@ -195,16 +207,22 @@ def _open(test: Backtest, book: int, moment: int) -> None:
     for market in range(first, end):
         cursor = test.cursors[market]
         if cursor.moment == moment:
-            bar, opened = test.bars[cursor.row], True
+            bar = test.bars[cursor.row]
             test.tally[0].time_ms = bar.time_ms
             if bar.trading_day > test.positions[market].trading_day:
                 _start_day(test, market, bar)
-            if bar.roll_exit:
-                _roll(test, market, bar.roll_exit)
-            test.positions[market].price = bar.open
-            cursor.can_buy, cursor.can_sell = bar.can_buy, bar.can_sell
+            if not bar.is_close_only:
+                opened = True
+                _take_open(test, market, bar)
     if opened:
         _mark_book(test, book)
+
+
+def _take_open(test: Backtest, market: int, bar: BarRow) -> None:
+    if bar.roll_exit:
+        _roll(test, market, bar)
+    test.positions[market].price = bar.open
+    test.cursors[market].can_buy, test.cursors[market].can_sell = bar.can_buy, bar.can_sell
 
 
 def _close(test: Backtest, book: int, moment: int) -> None:
@@ -214,16 +232,18 @@ def _close(test: Backtest, book: int, moment: int) -> None:
         if test.cursors[market].moment == moment:
             bar, closed = test.bars[test.cursors[market].row], True
             test.tally[0].time_ms = bar.time_ms
-            worth = _pass_extreme(test, market, bar, worth)
+            worth = worth if bar.is_close_only else _pass_extreme(test, market, bar, worth)
     if not closed:
         return
     for market in range(first, end):
         if test.cursors[market].moment == moment:
-            test.positions[market].price = test.bars[test.cursors[market].row].close
+            _take_close(test, market, sizing_equity(test.capitals[book], worth))
     worth = _mark_book(test, book)
     for market in range(first, end):
         if test.cursors[market].moment == moment:
             worth += _decide(test, market)
+    if test.rules[first].is_allocated:
+        worth = _allocate(test, book, moment, worth)
     if test.tally[0].fills_at_close:
         _trade_markets(test, book, moment, worth, True)
         worth = _mark_book(test, book)
@@ -233,6 +253,17 @@ def _close(test: Backtest, book: int, moment: int) -> None:
             bar.lots, bar.equity = test.positions[market].lots, worth
 
 
+def _take_close(test: Backtest, market: int, sized_on: float) -> None:
+    cursor = test.cursors[market]
+    bar = test.bars[cursor.row]
+    if bar.is_close_only:
+        test.tally[0].time_ms = bar.time_ms
+        _take_open(test, market, bar)
+        _trade(test, market, sized_on, True)
+        cursor.can_buy = cursor.can_sell = False  # what this close shows comes too late for it
+    test.positions[market].price = bar.close
+
+
 def _start_day(test: Backtest, market: int, bar: BarRow) -> None:
     for book in (len(test.books) - 1, test.cursors[market].book):
         if start_day(test.limits[book], bar.trading_day):
@@ -240,11 +271,12 @@ def _start_day(test: Backtest, market: int, bar: BarRow) -> None:
     start_trading_day(test.rules[market], test.positions[market], bar.trading_day, bar.fx_rate)
 
 
-def _roll(test: Backtest, market: int, exit_price: float) -> None:
+def _roll(test: Backtest, market: int, bar: BarRow) -> None:
     cursor, position = test.cursors[market], test.positions[market]
-    held, position.price = position.lots, exit_price
+    held, position.price = position.lots, bar.roll_exit
     cursor.can_buy = cursor.can_sell = True
-    _mark_book(test, cursor.book)
+    if not bar.is_close_only:
+        _mark_book(test, cursor.book)
     switches = _switches(test, market)
     _close_position(test, market, EXIT if switches & FLATTEN else ROLL)
     finish_roll(position, held, switches)
@@ -294,20 +326,60 @@ def _decide(test: Backtest, market: int) -> float:
     return bar.funding * position.fx_rate
 
 
+def _allocate(test: Backtest, book: int, moment: int, worth: float) -> float:
+    """Allot lots to the markets that have just decided, close any that end, and return equity."""
+    first, end, start = test.books[book].first, test.books[book].end, -1
+    for market in range(first, end):
+        stake, cursor = test.stakes[market], test.cursors[market]
+        stake.is_deciding = cursor.moment == moment and test.bars[cursor.row].is_decided
+        if stake.is_deciding:
+            bar = test.bars[cursor.row]
+            stake.close_ms, stake.close, stake.volatility = bar.close_ms, bar.close, bar.volatility
+            start = bar.correlations
+    if start < 0:
+        return worth
+    allocate(
+        test.budgets[book],
+        test.rules[first:end],
+        test.positions[first:end],
+        test.stakes[first:end],
+        test.correlations[start : start + (end - first) ** 2],
+        sizing_equity(test.capitals[book], worth),
+        moment // 2,
+    )
+    for market in range(first, end):
+        if test.stakes[market].is_deciding:
+            cursor, position = test.cursors[market], test.positions[market]
+            bar = test.bars[cursor.row]
+            bar.limits |= test.stakes[market].limits
+            if bar.is_close_only and _switches(test, market) & FLATTEN:
+                position.allotted_lots = 0.0  # the day's limit clears before the next price comes
+            if bar.is_final:
+                cursor.can_buy = cursor.can_sell = True
+                _close_position(test, market, END)
+                position.has_target = position.is_rolling = False
+                worth = _mark_book(test, book)
+    return worth
+
+
 def _trade_markets(test: Backtest, book: int, moment: int, worth: float, on_target: bool) -> None:
     """Each market is sized on the same equity, so their order in the book changes nothing."""
     sized_on = sizing_equity(test.capitals[book], worth)
     for market in range(test.books[book].first, test.books[book].end):
-        if test.cursors[market].moment == moment:
-            rules, position = test.rules[market], test.positions[market]
-            switches = _switches(test, market)
-            if is_urgent(rules, position, sized_on, switches) or (
-                on_target and wants_to_trade(rules, position, sized_on, switches)
-            ):
-                if switches & FLATTEN:
-                    _close_position(test, market, EXIT)
-                else:
-                    _rebalance(test, market, sized_on, switches)
+        cursor = test.cursors[market]
+        if cursor.moment == moment and not test.bars[cursor.row].is_close_only:
+            _trade(test, market, sized_on, on_target)
+
+
+def _trade(test: Backtest, market: int, sized_on: float, on_target: bool) -> None:
+    rules, position, switches = test.rules[market], test.positions[market], _switches(test, market)
+    if is_urgent(rules, position, sized_on, switches) or (
+        on_target and wants_to_trade(rules, position, sized_on, switches)
+    ):
+        if switches & FLATTEN:
+            _close_position(test, market, EXIT)
+        else:
+            _rebalance(test, market, sized_on, switches)
 
 
 def _rebalance(test: Backtest, market: int, sized_on: float, switches: int) -> None:

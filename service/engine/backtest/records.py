@@ -82,7 +82,7 @@ class RunRecords:
         limits = pl.Series(rows["limits"])
         names = {bits: limit_names(bits) for bits in limits.unique()}
         columns: dict[str, Any] = {
-            name: rows[name] for name in ("time_ms", "trading_day", "equity")
+            name: rows[name] for name in ("time_ms", "trading_day", "equity", "fx_rate")
         }
         columns |= {"model": model, "target": pl.Series(rows["target"], nan_to_null=True)}
         columns |= {"position": market.holding.quantities_of(rows["lots"])}
@@ -105,6 +105,7 @@ class RunRecords:
             source.market.holding.quantity_of(row["lots"]),
             float(row["equity"]),
             limit_names(int(row["limits"])),
+            float(row["fx_rate"]),
         )
 
     def _add_trades(self, source: Source, fills: Records, symbols: list[str]) -> None:

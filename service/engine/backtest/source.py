@@ -1,17 +1,21 @@
-"""One market's file as the loop plays it: where the run stands, and the rows that come next."""
+"""Each market's file as the loop plays it: where the run stands, and the rows that come next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adapters.bars import Bar
-from adapters.files.tape import Tape
+from service.config.specs import ReplayBook
 from service.engine.backtest.compiling import Records, dtype_of
 from service.engine.backtest.loop import NEVER, BarRow
-from service.engine.book import RECENT_BARS, Book, Market
+from service.engine.book import RECENT_BARS, Book
 from service.errors import UserError
 from service.models.windows import History, adjusted_prices
+from service.portfolio.allocation import Stake
+from service.portfolio.estimates import Correlations, yearly_volatility
 from strategies.policy import Floats, Policy
 from strategies.signals import checked_signals, require_causal, targets
 
@@ -28,11 +32,42 @@ class Place:
     opened: bool = False  # whether the one after it has opened
 
 
+class BookSources:
+    """The files of one book's markets."""
+
+    def __init__(self, book: Book, files: ReplayBook, *, fills_at_close: bool) -> None:
+        self.book, self.files, self.fills_at_close = book, files, fills_at_close
+        self.batches = count()  # of signals: the check for look-ahead samples the whole book's
+        self.end_ms = max(int(tape.bars.time_ms[-1]) for tape in files.tapes)
+        self.markets = [Source(self, place) for place in range(len(files.tapes))]
+        self._correlations = None
+        if book.plan.target_volatility:
+            classes = [stake.asset_class for stake in book.stakes]
+            self._correlations = Correlations([tape.bars for tape in files.tapes], classes)
+
+    def correlations(self, rows: Sequence[Records], offset: int) -> Floats:
+        """Return the matrices for each market's rows, and point the rows to them from `offset`."""
+        if not (self._correlations and any(map(len, rows))):
+            return np.empty(0)
+        matrices, which = self._correlations.at(np.concatenate([x["time_ms"] for x in rows]))
+        starts = np.split(
+            offset + which * len(rows) ** 2, np.cumsum([len(x) for x in rows[:-1]]).astype(int)
+        )
+        for own, start in zip(rows, starts, strict=True):
+            own["correlations"] = start
+        return matrices.ravel()
+
+
 class Source:
-    def __init__(self, book: Book, market: Market, tape: Tape, start: int) -> None:
-        """The bars before `start` serve as history."""
+    def __init__(self, owner: BookSources, place: int) -> None:
+        book, tape, start = owner.book, owner.files.tapes[place], owner.files.starts[place]
+        bars, market = tape.bars, book.markets[place]
         self.book, self.market, self.tape = book, market, tape
-        bars = tape.bars
+        self._stake, self._batches = book.stakes[place], owner.batches
+        self._hides_closes = len(book.markets) > 1 and not owner.fills_at_close
+        self._ends_early = bars.time_ms[-1] < owner.end_ms - book.plan.patience_ms
+        self._volatility = yearly_volatility(bars) if book.plan.is_allocated else None
+        self._fx_rates = owner.files.fx_rates(place)
         self.history = History(bars, tape.trading_days)
         self._prices = adjusted_prices(bars)
         # A day that daylight saving shortens ends when the next begins.
@@ -44,7 +79,6 @@ class Source:
         self.is_new = not market.holding.symbol
         self.index = self._find_place(start)
         self._batch: tuple[Policy, int, Floats] | None = None
-        self._batches = 0
         if self.is_new:
             market.holding.use_contract_of(int(tape.trading_days[min(start, len(bars) - 1)]))
             self.advance(0, opened=False)
@@ -87,6 +121,19 @@ class Source:
         locked, trades = self.tape.locked_sides[row], ~self.tape.is_filler[row]
         return trades & (locked <= 0), trades & (locked >= 0)
 
+    def stake(self) -> Stake:
+        """Return it as of the last bar that has closed."""
+        stake, row = self._stake, self.index - 1
+        if self._volatility is not None and row >= 0:
+            stake.close_ms, stake.close = int(self.close_ms[row]), float(self.tape.bars.close[row])
+            stake.volatility = float(self._volatility[row])
+        return stake
+
+    def is_close_only(self, row: int | slice) -> NDArray[np.bool_]:
+        return np.asarray(
+            (self.tape.bars.high[row] == self.tape.bars.low[row]) & self._hides_closes
+        )
+
     def rows(self, until_moment: int) -> Records:
         """Return the bars that open by that moment, with a target for each that also closes."""
         tape, span = self.tape, slice(self.index, self._opened_by(until_moment))
@@ -95,7 +142,11 @@ class Source:
             rows[name] = getattr(tape.bars, name)[span]
         rows["close_ms"], rows["trading_day"] = self.close_ms[span], tape.trading_days[span]
         rows["can_buy"], rows["can_sell"] = self.can_trade(span)
-        rows["fx_rate"] = 1.0
+        rows["fx_rate"] = 1.0 if self._fx_rates is None else self._fx_rates[span]
+        if self._volatility is not None:
+            rows["volatility"] = self._volatility[span]
+            rows["is_close_only"] = self.is_close_only(span)
+            rows["is_final"][-1:] = self._ends_early and span.stop == len(self.close_ms)
         rows["is_funding_assumed"] = tape.funding_is_assumed[span]
         self._mark_rolls(rows)
         closing = int(self.close_ms[span].searchsorted(until_moment // 2, side="right"))
@@ -144,11 +195,11 @@ class Source:
         if not self._batch or self._batch[0] is not policy or self._batch[1] != batch:
             span = slice(start - lead, batch + _BATCH_BARS)
             signals = checked_signals(policy, self._prices[span])
-            if self._batches % _BATCHES_PER_SAMPLING == 0:
-                samples = _LATER_SAMPLES if self._batches else _FIRST_SAMPLES
+            if (number := next(self._batches)) % _BATCHES_PER_SAMPLING == 0:
+                samples = _LATER_SAMPLES if number else _FIRST_SAMPLES
                 times = self.tape.bars.time_ms[span]
                 require_causal(policy, self._prices[span], signals, samples, times)
-            self._batch, self._batches = (policy, batch, signals), self._batches + 1
+            self._batch = policy, batch, signals
         return self._batch[2][max(0, first - start) : end - start]
 
     def _find_place(self, start: int) -> int:

@@ -97,12 +97,18 @@ def describe(book: Book, price: Decimal | None = None) -> list[str]:
     lines = [
         f"{plan.strategy.name} on {format_interval(plan.interval_ms)} bars of {plan.label}, "
         f"with a capital of {capital.strip()}, "
-        f"costing {instrument.costs.entries[-1].describe(instrument.currency)}."
+        f"costing {plan.latest_costs}."
     ]
     if models.model:
         lines.append(f"Model {models.label} fits the bar interval.")
     elif plan.strategy.learns:
-        lines.append(f"It will train on up to {models.window_days} trading days before it trades.")
+        days = "all earlier" if plan.trains_on_all else f"up to {models.window_days}"
+        lines.append(f"It will train on {days} trading days before it trades.")
+    if plan.target_volatility:
+        lines.append(
+            f"It aims at a volatility of {100 * plan.target_volatility:g}% a year, with a gross "
+            f"exposure of at most {plan.leverage.normalize():f} x equity."
+        )
     if price and (warning := book.few_lots_warning(market, float(price))):
         lines.append(warning)
     if instrument.spot_asset:
