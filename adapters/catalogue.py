@@ -146,15 +146,34 @@ def _published_listing(exchange: str, kind: str, name: str) -> _Listing:
     return _Listing(str(next((fee for fee in fees if fee is not None), "0.0005")), "0", {})
 
 
+def specification_of(instrument: Instrument) -> dict[str, Any]:
+    """Return its sizes and costs as JSON holds them. Hours and expiries are left out."""
+    fields = {key: value for key, value in vars(instrument).items() if key not in _UNSAVED}
+    text = json.dumps(fields, default=lambda x: str(x) if isinstance(x, Decimal) else asdict(x))
+    return dict(json.loads(text))
+
+
+def specified(specification: dict[str, Any]) -> Instrument:
+    from pydantic import TypeAdapter
+
+    types = get_type_hints(Instrument)
+    fields: dict[str, Any] = {
+        key: TypeAdapter(types[key]).validate_python(value)
+        for key, value in specification.items()
+        if key in types and key not in _UNSAVED
+    }
+    return replace(Instrument(fields["name"]), **fields)
+
+
 def save_specification(prices: Path, instrument: Instrument | None, exchange: str | None) -> None:
     """Write it beside a file of bars, or remove that of the bars which the file held before."""
     path = prices.with_name(prices.name + SPECIFICATION_SUFFIX)
     if instrument is None:
         path.unlink(missing_ok=True)
         return
-    fields = {key: value for key, value in asdict(instrument).items() if key not in _UNSAVED}
+    fields = specification_of(instrument)
     with replacing(path) as draft:
-        text = json.dumps({"exchange": exchange, "instrument": fields}, indent=2, default=str)
+        text = json.dumps({"exchange": exchange, "instrument": fields}, indent=2)
         draft.write_text(text + "\n", encoding="utf-8")
 
 
@@ -176,17 +195,9 @@ def _saved_specification(prices: Path) -> tuple[str, Instrument] | None:
 
 
 def _read_specification(path: Path) -> tuple[str, Instrument]:
-    from pydantic import TypeAdapter
-
-    types = get_type_hints(Instrument)
     try:
         saved = json.loads(path.read_bytes())
-        fields: dict[str, Any] = {
-            key: TypeAdapter(types[key]).validate_python(value)
-            for key, value in saved["instrument"].items()
-            if key in types and key not in _UNSAVED
-        }
-        return str(saved["exchange"]), replace(Instrument(fields["name"]), **fields)
+        return str(saved["exchange"]), specified(saved["instrument"])
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise InputError(
             f"{path} is damaged. Download the bars again, or delete it and pass --instrument."

@@ -21,6 +21,9 @@ class EventKind(StrEnum):
     OUTSIDE_TRADE = "outside-trade"  # the subject is the contract
     TRANSFER = "transfer"  # the subject is "listed", "declared" or "unlisted"
     UNEXPLAINED_LOSS = "unexplained-loss"  # the subject is "booked" or "reversed"
+    SETTING_CHANGED = "setting-changed"  # the subject is its key, such as books.main.leverage
+    DOWNTIME = "downtime"  # told at its end; the subject is its beginning, in UTC milliseconds
+    BARS_MISSED = "bars-missed"  # the subject is the market
     ROLL = "roll"  # the subject is the new contract
     # Something that a reader of the result must know. Subjects: in-sample, few-lots, calendar,
     # short-history, data, retired.

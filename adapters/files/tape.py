@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -21,8 +21,9 @@ from adapters.futures.limits import locked_sides
 from adapters.futures.rolls import splice
 from adapters.market import Instrument
 from adapters.support.wording import counted
-from adapters.times.hours import DAY_MS, AlwaysOpen, day_date, day_number
+from adapters.times.hours import DAY_MS, AlwaysOpen, day_date
 from adapters.times.intervals import format_interval, parse_interval
+from adapters.times.moments import rows_before, rows_through
 
 if TYPE_CHECKING:
     from adapters.files.reader import PriceFile
@@ -85,12 +86,14 @@ class Tape:
         return locked_sides(self.bars, self.instrument)
 
     def first_on(self, day: date | None) -> int:
-        """Return the index of the first bar on or after that trading day."""
-        return int(np.searchsorted(self.trading_days, day_number(day))) if day else 0
+        """Return the index of the first bar on or after that trading day, or that time."""
+        zone = self.instrument.hours.zone
+        return rows_before(day, self.bars.time_ms, self.trading_days, zone) if day else 0
 
     def require_bars(self, first_day: date | None, last_day: date | None) -> None:
         """Refuse dates that are in the wrong order, or that hold no bar between them."""
-        if first_day and last_day and first_day > last_day:
+        has_time = isinstance(first_day, datetime) or isinstance(last_day, datetime)
+        if first_day and last_day and not has_time and first_day > last_day:
             raise InputError(f"The first day, {first_day}, is after the last, {last_day}.")
         if len(self.bars) and self.first_on(first_day) >= len(self.until(last_day).bars):
             first, last = (day_date(int(day)) for day in self.trading_days[[0, -1]])
@@ -100,10 +103,10 @@ class Tape:
             )
 
     def until(self, day: date | None) -> Self:
-        """Drop the bars after that trading day."""
+        """Drop the bars after that trading day, or that opened after that time."""
         if day is None:
             return self
-        end = int(np.searchsorted(self.trading_days, day_number(day), side="right"))
+        end = rows_through(day, self.bars.time_ms, self.trading_days, self.instrument.hours.zone)
         return replace(self, bars=self.bars[:end])
 
 

@@ -1,7 +1,7 @@
 """The real time, and UTC milliseconds as dates. It imports little, so that `halt` may use it."""
 
 import time
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 
 def wall_ms() -> int:
@@ -10,6 +10,14 @@ def wall_ms() -> int:
 
 def utc_moment(time_ms: int) -> datetime:
     return datetime.fromtimestamp(time_ms / 1000, UTC)
+
+
+def day_or_time(text: str) -> date:
+    """Read ISO 8601. A datetime comes back only where the text has a time of day."""
+    try:
+        return date.fromisoformat(text.strip())
+    except ValueError:
+        return datetime.fromisoformat(text.strip().removesuffix(" UTC") + "Z" * ("UTC" in text))
 
 
 def iso_time(time_ms: int) -> str:

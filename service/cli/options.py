@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from adapters.support.toml import LimitError, parse_toml
+from adapters.times.wall_clock import day_or_time
 from service.errors import UserError
 
 DEFAULT_CONFIG = Path("tillerd.toml")
@@ -22,6 +23,19 @@ def _parse_date(text: str) -> date:
 
 def date_option(name: str, purpose: str) -> Any:
     return typer.Option(name, help=purpose, parser=_parse_date, metavar="DATE")
+
+
+def _parse_time(text: str) -> date:
+    try:
+        return day_or_time(text)
+    except ValueError:
+        advice = "Write it as 2017-07-03, 2017-07-03T09:35 or 2017-07-03T09:35+08:00."
+        raise typer.BadParameter(f"{text!r} is not a date or a time. {advice}") from None
+
+
+def time_option(name: str, purpose: str) -> Any:
+    """It gives a date, or a datetime, whose zone by default is the market's."""
+    return typer.Option(name, help=purpose, parser=_parse_time, metavar="TIME")
 
 
 PriceFile = Annotated[

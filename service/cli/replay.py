@@ -35,9 +35,10 @@ def replay(
         bool, typer.Option("--any-market", help="Allow a --model of another market.")
     ] = False,
     first_day: Annotated[
-        date | None, options.date_option("--from", "The first day. Earlier bars are history.")
+        date | None,
+        options.time_option("--from", "The first day or time. Earlier bars are history."),
     ] = None,
-    last_day: Annotated[date | None, options.date_option("--to", "The last day.")] = None,
+    last_day: Annotated[date | None, options.time_option("--to", "The last day or time.")] = None,
     fill: Annotated[
         Literal["next-open", "close"], typer.Option(help="Where orders fill. The close flatters.")
     ] = "next-open",

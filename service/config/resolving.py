@@ -15,6 +15,7 @@ from adapters.files.tape import Tape, read_tape
 from adapters.market import CostSchedule, Instrument
 from adapters.support.wording import listed, storable
 from adapters.times.intervals import parse_interval
+from service.config.recording import recorded
 from service.config.schema import MAX_MARKETS, BookSettings, Settings
 from service.config.specs import BookPlan, ReplayBook, RunPlan
 from service.errors import UserError
@@ -35,6 +36,7 @@ def run_plan(settings: Settings, account: str = "paper") -> RunPlan:
         fill=settings.replay.fill if replaying else "live",
         risk=settings.risk,
         execution=settings.execution,
+        settings=recorded(settings),
     )
 
 

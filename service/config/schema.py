@@ -1,6 +1,6 @@
 """The configuration of a daemon. Each field's docstring is its entry in the reference."""
 
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, m
 
 from adapters.files.options import ReadOptions
 from adapters.support.toml import MAX_TEXT_LENGTH, has_too_many_digits
+from adapters.times.wall_clock import day_or_time
 from service.config.state_folder import DEFAULT_STATE_DIR
 
 MAX_BOOKS = 1000
@@ -95,14 +96,19 @@ class ReplaySettings(Section):
     """Bars a second. By default, as fast as possible."""
     fill: Literal["next-open", "close"] = "next-open"
     """Where an order fills. "close" flatters: that price is gone once the bar has closed."""
-    first_day: date | None = Field(None, alias="from")
-    """The first day to trade. Earlier bars serve as history."""
-    last_day: date | None = Field(None, alias="to")
-    """The last day to trade."""
+    first_day: date | datetime | None = Field(None, alias="from")
+    """The first day to trade, or a time in the market's zone. Earlier bars serve as history."""
+    last_day: date | datetime | None = Field(None, alias="to")
+    """The last day to trade, or the time at which the last bar opens."""
     fx: Path | None = None
     """Daily exchange rates, with a column such as EURUSD for each currency of the markets."""
     currency: str | None = Field(None, pattern=r"^[A-Za-z]{3,5}$")
     """What the books count in. By default their markets' currency, or USD if there are several."""
+
+    @field_validator("first_day", "last_day", mode="before")
+    @classmethod
+    def _keep_midnight_a_time(cls, value: object) -> object:
+        return day_or_time(value) if isinstance(value, str) else value
 
 
 class RiskSettings(Section):

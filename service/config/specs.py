@@ -187,6 +187,7 @@ class RunPlan:
     fill: str = "next-open"  # "close", or "live" on the wall clock
     risk: RiskSettings = field(default_factory=RiskSettings)
     execution: ExecutionSettings = field(default_factory=ExecutionSettings)
+    settings: dict[str, Any] | None = None  # all that made the run, as its journal records it
 
 
 @dataclass(frozen=True)

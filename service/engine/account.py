@@ -12,6 +12,7 @@ from service.events import EventKind
 from service.execution.holding import Ledger
 from service.execution.orders import OrderState
 from service.journal.reading import StoredMarket, read_markets, read_state, read_terms
+from service.journal.settings import record_settings
 from service.journal.writer import Journal
 from service.models.store import ModelStore
 from service.risk.loss_limits import LossGuard, rescale
@@ -87,6 +88,8 @@ class Account:
             )
             self.journal.account.event(EventKind.NOTICE, "retired", detail)
         self._settle_members()
+        if self.plan.settings:
+            record_settings(self.journal, self.plan.settings)
         self.journal.commit()
 
     def net_asset_value(self) -> float:

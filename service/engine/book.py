@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from adapters.bars import Bar
+from adapters.catalogue import specification_of
 from adapters.market import Instrument
 from adapters.times.hours import DAY_MS
 from adapters.times.wall_clock import utc_moment
@@ -195,4 +196,5 @@ def _market_terms(instrument: Instrument) -> MarketTerms:
         zone=instrument.hours.zone,
         spot_asset=instrument.spot_asset,
         asset_class=instrument.asset_class,
+        specification=specification_of(instrument) if instrument.is_trading else None,
     )

@@ -20,8 +20,10 @@ REASONS = ("target", "roll", "trim", "flatten", "end")
 TARGET, ROLL, TRIM, EXIT, END = range(len(REASONS))
 
 # All that can keep a position from its target, in the order of their bits.
-_LIMITS = (*BITS, *LIMITS, "cash", "minimum-size", "unfilled")
-CASH, MINIMUM_SIZE, UNFILLED = (1 << place for place in range(len(_LIMITS) - 3, len(_LIMITS)))
+_LIMITS = (*BITS, *LIMITS, "cash", "minimum-size", "unfilled", "missed")
+CASH, MINIMUM_SIZE, UNFILLED, MISSED = (
+    1 << place for place in range(len(_LIMITS) - 4, len(_LIMITS))
+)
 
 
 @dataclass(slots=True)

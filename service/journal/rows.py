@@ -50,6 +50,7 @@ class MarketTerms:
     zone: str
     spot_asset: str | None = None
     asset_class: str = ""
+    specification: dict[str, Any] | None = None  # the Instrument, for a backtest of the journal
 
 
 @dataclass(slots=True)

@@ -128,6 +128,8 @@ class Journal:
                         f"Book {book!r} was begun with {term} = {stored[term]}, and cannot go on "
                         f"with {terms[term]}. Restore the setting, or use a new state_dir."
                     )
+            if not terms.get("specification", True):  # the venue does not offer the market now
+                terms = {**terms, "specification": stored.get("specification")}
         (row_id,) = self.connection.execute(
             f"INSERT INTO {table} ({names}, terms) VALUES ({marks}, ?) "  # noqa: S608
             f"ON CONFLICT ({names}) DO UPDATE SET terms = excluded.terms RETURNING id",

@@ -30,6 +30,7 @@ _INCIDENTS: dict[str, str] = {
     EventKind.RETRAIN_LATE: "A retrain was late",
     EventKind.ORDER_REFUSED: "An order was refused",
     EventKind.FAULT: "Trading met a fault",
+    EventKind.SETTING_CHANGED: "A setting was changed",
 }
 
 
@@ -37,6 +38,7 @@ def summarise(run: RunRecord) -> Summary:
     """Return the whole account's figures. With several books, `books` holds those of each."""
     facts = {key: run.facts.get(key) for key in ("name", "mode", "venue")}
     summary = _summarise(run.total, run.books, run.events) | facts
+    summary |= {key: run.facts.get(key) for key in ("version", "settings")}
     if len(run.books) > 1:
         summary["books"] = {
             name: _summarise(book.track, [book], events) | facts

@@ -16,7 +16,7 @@ from service.engine.live.session import Session
 from service.engine.ports import RequestRetrain
 from service.events import EventKind
 from service.execution.holding import rounded_decimal
-from service.execution.planning import limit_names
+from service.execution.planning import MISSED, limit_names
 from service.execution.tasks import Alarm, Tasks, next_beat_s
 from service.journal.rows import Decision
 from service.models.windows import History
@@ -141,7 +141,10 @@ class LiveBook:
             await self._alarm.sleep_until(next_beat_s(self._session.execution.reconcile_interval_s))
 
     async def _take_bars(self) -> None:
-        taken = {live: live.intake.take_bars() for live in self.markets.values()}
+        taken = {
+            live: live.intake.take_bars(trades_late=live.prices.awaits_next_open)
+            for live in self.markets.values()
+        }
         unquoted = {live.market: live for live in taken if live.prices.awaits_next_open}
         bars = [(live.market, each) for live, closed in taken.items() for each in closed]
         bars.sort(key=lambda pair: pair[1].bar.time_ms)
@@ -173,7 +176,7 @@ class LiveBook:
             if self._is_of_held_contract(market, closed):
                 rules, position = market.holding.rules, market.holding.position
                 equity += account.unit_value(rules, position) * (closed.bar.close - position.price)
-        for market, (bar, day, target) in bars.items():
+        for market, (bar, day, target, is_missed) in bars.items():
             if not market.decisions.count:
                 book.give_first_notices(market, bar.time_ms, bar.close)
             models.begin_day(day)
@@ -181,7 +184,10 @@ class LiveBook:
             book.judge_model_age(is_old=bar.time_ms > models.expires_ms)
             usable = account.set_target(market.holding.position, target)
             market.judge_output(models.label, usable=usable)
-            held, limits = market.holding.quantity, limit_names(market.switches.bits)
+            held, limits = (
+                market.holding.quantity,
+                limit_names(market.switches.bits | MISSED * is_missed),
+            )
             kept = target if usable else None
             market.add_decision(
                 Decision(bar.time_ms, day, models.label, kept, held, equity, limits), bar.close

@@ -14,6 +14,7 @@ from service.engine.live.book import Connect, LiveBook, restate
 from service.engine.live.clock import VenueClock
 from service.engine.live.market import Link, LiveMarket
 from service.engine.live.session import Session
+from service.engine.live.uptime import keep_uptime
 from service.engine.ports import Activity, OnDecision, RequestRetrain
 from service.risk.hindsight import Hindsight, Readings
 from service.risk.loss_limits import Headroom, breaches
@@ -66,6 +67,8 @@ class LiveDriver:
     async def trade(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
         self._on_decision = on_decision
         async with asyncio.TaskGroup() as group:
+            period_s = self.account.plan.execution.mark_interval_s
+            uptime = group.create_task(keep_uptime(self.account.journal.account, period_s))
             books = []
             for live in self._books:
                 connections = [self._connections[market] for market in live.book.markets]
@@ -74,6 +77,8 @@ class LiveDriver:
                 checking = group.create_task(self.balance.run())
                 await asyncio.wait(books)
                 checking.cancel()
+            await asyncio.wait(books)
+            uptime.cancel()
 
     def wake(self) -> None:
         for live in self._books:

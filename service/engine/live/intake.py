@@ -8,7 +8,9 @@ from typing import NamedTuple
 from adapters.bars import Bar, Bars
 from adapters.ports import BarFeed
 from adapters.support.waiting import loop_s
+from adapters.support.wording import counted
 from adapters.times.hours import DAY_MS, AlwaysOpen
+from adapters.times.wall_clock import iso_time
 from service.engine.book import Book, Market
 from service.events import EventKind
 from service.execution.tasks import Tasks
@@ -24,6 +26,7 @@ class ClosedBar(NamedTuple):
     bar: Bar
     trading_day: int
     target: float  # NaN where the policy failed
+    is_missed: bool  # a later bar had closed before it was decided on
 
 
 class Intake:
@@ -62,11 +65,12 @@ class Intake:
         async for batch in self._feed.stream(self._newest_ms):
             self._receive(list(batch))
 
-    def take_bars(self) -> list[ClosedBar]:
+    def take_bars(self, *, trades_late: bool) -> list[ClosedBar]:
         """Journal what has come, and return it with its targets.
 
         Bars that were missed in an outage get targets too, so that the policy's memory is what a
-        backtest's would be. A new market is decided from its newest bar on.
+        backtest's would be. A new market is decided from its newest bar on. With `trades_late`,
+        paper orders fill at each bar's open whenever it comes, so none is missed.
         """
         market, bars, self._inbox = self._market, self._inbox, []
         under_way = market.decisions.count > 0
@@ -80,7 +84,15 @@ class Intake:
         decided = window[len(window) - count :]
         times = Bars.from_rows(self._interval_ms, decided).time_ms
         days = self._hours.trading_days(times, self._interval_ms).tolist()
-        return list(map(ClosedBar, decided, days, self._targets(window, count)))
+        missed = [row < count - 1 and not trades_late for row in range(count)]
+        if any(missed):
+            name, first, last = market.holding.instrument.name, times[0], times[-2]
+            detail = (
+                f"{counted(count - 1, 'bar')} of {name} came too late to be traded, "
+                f"from {iso_time(int(first))} to {iso_time(int(last))}."
+            )
+            market.recorder.event(EventKind.BARS_MISSED, name, detail)
+        return list(map(ClosedBar, decided, days, self._targets(window, count), missed))
 
     async def history(self) -> History:
         """Read the training window back from the journal, a little at a time."""

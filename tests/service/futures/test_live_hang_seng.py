@@ -3,6 +3,7 @@ from tests.service.futures.live_run import live_settings, running
 from tests.venues.ibkr_market import hong_kong, hong_kong_ms
 
 ROUTINE = {EventKind.TARGET, EventKind.FILL, EventKind.ROLL}
+ROUTINE |= {EventKind.BARS_MISSED, EventKind.DOWNTIME}  # the tests skip hours, and restart
 ROLL_MS = hong_kong_ms("2027-03-24 17:15")
 # Each moment, and the two-hour bar that has just closed then, if any.
 WEDNESDAY = [
