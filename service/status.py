@@ -58,6 +58,8 @@ class ModelStatus:
 
 @dataclass(frozen=True)
 class BookStatus:
+    """One market of a book. Its `risk` and `model` are the whole book's."""
+
     name: str
     instrument: str
     symbol: str
@@ -89,6 +91,7 @@ class BookStatus:
     calendar_days_left: int | None
     exit_age_s: float | None = None  # for how long a switch has been trying to flatten it
     exit_obstacle: str | None = None  # what is in the way; None once the venue shows it flat
+    is_one_of_many: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -70,14 +71,16 @@ def _lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
         f"{snapshot['name']} is {state}: {snapshot['mode']} mode on {snapshot['venue']}, "
         f"as of {_time(snapshot['time_ms'])}"
     ]
-    if snapshot["books"][1:]:
+    books = [list(x) for _, x in groupby(snapshot["books"], key=lambda book: book["name"])]
+    if books[1:]:
         lines += ["", "account", *_risk_lines(snapshot["risk"], snapshot["books"][0]["currency"])]
     if (shown := snapshot.get("venue_equity")) is not None:
         expected = snapshot["expected_venue_equity"]
         ours = "" if expected is None else f", and our records at {expected:,.2f}"
         lines.append(f"The venue values the whole account at {shown:,.2f}{ours}.")
-    for book in snapshot["books"]:
-        lines += ["", *_book_lines(book), *_risk_lines(book["risk"], book["currency"])]
+    for markets in books:
+        lines += ["", *(line for market in markets for line in _book_lines(market))]
+        lines += _risk_lines(markets[0]["risk"], markets[0]["currency"])
     if snapshot["queued"]:
         lines += ["", f"Queued for the daemon: {', '.join(snapshot['queued'])}"]
     return lines

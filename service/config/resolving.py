@@ -88,10 +88,10 @@ def with_stated_costs(instrument: Instrument, book: BookSettings) -> Instrument:
     return replace(instrument, costs=CostSchedule.flat(book.cost_bps))
 
 
-def future(book: BookSettings, contracts_file: Path | None) -> Instrument:
+def future(book: BookSettings, name: str, contracts_file: Path | None) -> Instrument:
     from adapters.futures.contracts import load_instrument
 
-    return load_instrument(book.instrument or "", book.periods, contracts_file)
+    return load_instrument(name, book.periods, contracts_file)
 
 
 def book_tape(book: BookSettings, contracts_file: Path | None, venue: str = "") -> Tape:

@@ -154,6 +154,8 @@ class ExecutionSettings(Section):
     """How often equity is marked, and an unfinished trade is tried again."""
     confirm_delay_s: float = Field(1, ge=0.001, le=30)
     """The wait before a second reading confirms a breach, a price jump or a position."""
+    late_bar_s: float = Field(30, ge=0.001, le=3600)
+    """How long a book waits for one market's bar, once another's is in. At most a quarter bar."""
     reconcile_interval_s: float = Field(30, ge=0.001, le=600)
     """How often position, orders and funding are compared with the venue's."""
 

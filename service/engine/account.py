@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from secrets import randbits
 
+from adapters.support.wording import listed
 from service.config.specs import BookPlan, RunPlan
 from service.engine.book import Book, Market
 from service.errors import UserError
@@ -61,6 +62,7 @@ class Account:
         if plan.capital is None and (earlier := self.stored_markets(plan.name)):
             capital = Decimal(self._stored_books[earlier[0].book].capital)
         self._check_neighbours(plan)
+        self._check_markets_stay(plan)
         self.books.append(Book(plan, capital, self.plan, self.journal, self.switches, self.store))
         return self.books[-1]
 
@@ -118,6 +120,15 @@ class Account:
         self._members.markets = members
         if not self.has_own_limits:
             limits.max_drawdown = limits.max_daily_loss = 0.0
+
+    def _check_markets_stay(self, plan: BookPlan) -> None:
+        names, earlier = {each.name for each in plan.instruments}, self.stored_markets(plan.name)
+        gone = [market.terms.name for market in earlier if market.terms.name not in names]
+        if gone and len(earlier) > 1:
+            raise UserError(
+                f"Book {plan.name!r} has had {listed(gone)}, whose profit is part of its equity. "
+                "Keep that in `instruments`, or flatten the book and give it a new `name`."
+            )
 
     def _check_neighbours(self, plan: BookPlan) -> None:
         for other in (book.plan for book in self.books):

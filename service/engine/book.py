@@ -74,6 +74,7 @@ class Market:
     def announce(self, decision: Decision, close: float) -> None:
         self.recorder.announce(
             EventKind.TARGET,
+            market=self.holding.instrument.name,
             bar_ms=decision.time_ms,
             target=decision.target,
             close=close,
@@ -168,7 +169,7 @@ def _book_terms(plan: BookPlan, capital: Decimal, run: RunPlan) -> BookTerms:
         described += ", or the rates that held on the day"
     return BookTerms(
         name=plan.name,
-        instrument=plan.label,
+        instrument="several markets" if plan.instruments[1:] else plan.label,  # more may join
         currency=plan.currency,
         capital=f"{capital.normalize():f}",
         interval_ms=plan.interval_ms,

@@ -11,23 +11,25 @@ from service.engine.book import DRIFT_BARS, Book, Market
 from service.engine.ports import Driver
 from service.models.windows import adjusted_prices
 from service.portfolio.account import unit_value
-from service.status import BookStatus, ModelStatus, Status
+from service.status import BookStatus, ModelStatus, RiskStatus, Status
 from strategies.features import return_deviation
 from strategies.objectives import turnover
 
 
 def snapshot(driver: Driver) -> Status:
     account, plan = driver.account, driver.account.plan
-    books = [_market_status(driver, book, x) for book in account.books for x in book.markets]
+    books = []
+    for book in account.books:
+        on = book.switches.anywhere()
+        risk = book.losses.status(book.capital.stated, book.capital.withdrawn, on)
+        books += [_market_status(driver, book, market, risk) for market in book.markets]
     now_ms, risk = account.journal.clock(), account.risk_status()
     return Status(plan.name, plan.mode, plan.venue, now_ms, driver.ready, risk, books=books)
 
 
-def _market_status(driver: Driver, book: Book, market: Market) -> BookStatus:
+def _market_status(driver: Driver, book: Book, market: Market, risk: RiskStatus) -> BookStatus:
     plan, holding, activity = book.plan, market.holding, driver.activity(market)
     instrument, ledger, position = holding.instrument, holding.ledger, holding.position
-    on = book.switches.anywhere()
-    risk = book.losses.status(book.capital.stated, book.capital.withdrawn, on)
     value = unit_value(holding.rules, position) * position.price
     working, decision = market.orders.working.values(), market.decisions.latest
     stops = [record.order.reference_price for record in working if record.is_stop]
@@ -38,7 +40,7 @@ def _market_status(driver: Driver, book: Book, market: Market) -> BookStatus:
         instrument=instrument.name,
         symbol=ledger.symbol or instrument.name,
         strategy=plan.strategy.name,
-        currency=instrument.currency,
+        currency=plan.currency,
         interval_s=plan.interval_ms / 1000,
         risk=risk,
         model=_model_status(book, market),
@@ -65,6 +67,7 @@ def _market_status(driver: Driver, book: Book, market: Market) -> BookStatus:
         calendar_days_left=last_day and last_day - book.recorder.clock() // DAY_MS,
         exit_age_s=activity.exit_age_s,
         exit_obstacle=activity.exit_obstacle,
+        is_one_of_many=holding.is_one_of_many,
     )
 
 
@@ -87,7 +90,8 @@ def _model_status(book: Book, market: Market) -> ModelStatus:
 
 
 def _input_drift(book: Book, market: Market, trained_volatility: float) -> float | None:
-    if len(market.recent) < DRIFT_BARS or not trained_volatility:
+    """A model of many markets has no one volatility to compare with."""
+    if len(market.recent) < DRIFT_BARS or not trained_volatility or book.markets[1:]:
         return None
     bars = Bars.from_rows(book.plan.interval_ms, list(market.recent)[-DRIFT_BARS:])
     return return_deviation(adjusted_prices(bars).close) / trained_volatility

@@ -69,6 +69,10 @@ class Holding:
     def must_roll(self) -> bool:
         return bool(self.instrument.expiries) and self.wanted_symbol != self.symbol
 
+    @property
+    def is_one_of_many(self) -> bool:
+        return len(self._plan.instruments) > 1
+
     def lots_of(self, quantity: Decimal) -> float:
         return float(quantity / self.instrument.lot_step)
 
@@ -158,6 +162,7 @@ class Holding:
         self._recorder.announce(
             EventKind.FILL,
             order_id=order_id,
+            market=instrument.name,
             symbol=self.symbol,
             quantity=fill.quantity,
             price=fill.price,

@@ -25,6 +25,7 @@ from adapters.support.waiting import Backoff, loop_s
 from service.config.schema import ExecutionSettings
 from service.events import EventKind
 from service.execution.holding import Holding
+from service.execution.planning import stop_out
 from service.execution.tasks import Tasks
 from service.journal.rows import OrderRecord
 from service.journal.writer import Recorder
@@ -326,7 +327,13 @@ class OrderManager:
         if not stop.has_latched:
             stop.has_latched = True
             reason = f"The resting stop at {stop.order.stop_price:f} was triggered."
-            self._switches.latch_above(stop.guards, reason)
+            if self._holding.is_one_of_many:  # whose loss limits are the book's alone
+                stop_out(self._holding.position)
+                name = self._holding.instrument.name
+                detail = f"{reason} The book stays out of {name} until its next decision."
+                self._recorder.event(EventKind.NOTICE, "stopped-out", detail)
+            else:
+                self._switches.latch_above(stop.guards, reason)
 
     def _finish(self, record: OrderRecord, status: str) -> None:
         order_id = record.order.id

@@ -94,6 +94,11 @@ def begin_exit(position: Position) -> None:
     position.is_due, position.is_rolling = True, False
 
 
+def stop_out(position: Position) -> None:
+    """Whatever a portfolio's stop has left of the position goes too."""
+    position.allotted_lots, position.is_due, position.is_rolling = 0.0, True, False
+
+
 def finish_roll(position: Position, closed_lots: float, switches: int) -> None:
     """Call it once the old contract is closed. The new one is then opened at the same size."""
     position.is_due = True

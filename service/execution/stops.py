@@ -1,4 +1,7 @@
-"""The stop that rests at the venue where the nearer loss limit would fire, for when we cannot."""
+"""The stop that rests at the venue where the nearer loss limit would fire, for when we cannot.
+
+In a book of many markets it rests nearer than that, some of its market's volatility away.
+"""
 
 import math
 from collections.abc import Callable
@@ -18,6 +21,7 @@ from service.status import Switch
 
 # Moving the stop with every new peak would spend the venue's rate limit on nothing.
 _TOLERATED_LAG = 0.001  # of the equity at the stop
+_TOLERATED_SHARE = 0.1  # of the distance of a portfolio's stop
 _DISTRUST = 5  # in `retry_s`: for how long a new stop is watched after the venue has dropped one
 _MOST_STUCK = 2  # stops that the venue will not cancel
 
@@ -48,6 +52,7 @@ class StopKeeper:
         self._retry_at_s = self._distrusted_until_s = -math.inf
         self._checked_at_id = ""
         self._newest: OrderRecord | None = None
+        self._anchor: tuple[object, float] = None, 0.0  # since what it holds, and the price then
 
     async def maintain(self, decision_ms: int, *, may_cancel: bool) -> None:
         """Fit the stop to the position. An old stop goes only once the new one rests."""
@@ -58,7 +63,7 @@ class StopKeeper:
         doubted = [stop for stop in orders.stops() if doubts_all or not stop.is_resting]
         if await orders.refresh([stop for stop in doubted if stop.status != "pending"]):
             self._checked_at_id = last_id
-        wanted = self._wanted()
+        wanted = self._wanted(decision_ms)
         if wanted and self._switches.flattening and self._can_do_no_better(wanted):
             return
         kept = self._fitting(wanted) if wanted else []
@@ -79,7 +84,7 @@ class StopKeeper:
                         for each in kept:
                             each.outdated = True
 
-    def _wanted(self) -> _Wanted | None:
+    def _wanted(self, decision_ms: int) -> _Wanted | None:
         """Return None when flat, or so lightly long that no price would breach a limit."""
         holding, rules, room = self._holding, self._holding.rules, self._headroom()
         position: Position = holding.position
@@ -88,14 +93,31 @@ class StopKeeper:
             position = likely
         if not (position.lots and position.price and math.isfinite(room.floor)):
             return None
-        price = to_tick(price_at_loss(rules, position, room.loss), rules.tick, position.lots < 0)
+        price = price_at_loss(rules, position, room.loss)
+        tolerance = _TOLERATED_LAG * room.floor / abs(unit_value(rules, position))
+        if holding.is_one_of_many and position.stop_move:
+            own = self._own_price(position, decision_ms)
+            price = max(price, own) if position.lots > 0 else min(price, own)
+            tolerance = min(tolerance, _TOLERATED_SHARE * position.stop_move * position.price)
+        price = to_tick(price, rules.tick, position.lots < 0)
         if price <= 0 or not order_lots(rules, position.lots, 0.0, position.price):
             return None
         tick = holding.instrument.tick
-        tolerance = _TOLERATED_LAG * room.floor / abs(unit_value(rules, position))
         return _Wanted(
             position.lots, round(rounded_decimal(price) / tick) * tick, tolerance, room.switch
         )
+
+    def _own_price(self, position: Position, decision_ms: int) -> float:
+        """It is set anew at each decision, and if the price has passed it while no stop rested."""
+        since, side = (
+            (decision_ms, self._holding.symbol, position.lots > 0),
+            math.copysign(1, position.lots),
+        )
+        ratio = math.exp(-side * position.stop_move)
+        has_passed = side * (position.price - self._anchor[1] * ratio) <= 0
+        if self._anchor[0] != since or (has_passed and not self._orders.stops()):
+            self._anchor = since, position.price
+        return self._anchor[1] * ratio
 
     def _fitting(self, wanted: _Wanted) -> list[OrderRecord]:
         """Return the stops that are still right, or none if together they are the wrong size."""

@@ -22,7 +22,7 @@ from prometheus_client.registry import Collector
 from service.control.commands import Control
 from service.monitoring.series import BOOK, DAEMON, RISK, Series, Source
 from service.monitoring.vitals import Vitals
-from service.status import Status, Switch
+from service.status import BookStatus, Status, Switch
 
 _BUCKETS_S = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30)
 
@@ -89,8 +89,8 @@ class _StatusCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._control.status()
         yield from self._info(status)
-        risks = [({"book": book.name}, book.risk) for book in status.books]
-        books = [({"book": book.name}, book) for book in status.books]
+        risks = [*{book.name: ({"book": book.name}, book.risk) for book in status.books}.values()]
+        books = [(_labels(book), book) for book in status.books]
         yield from (_family("tillerd_account", series, [({}, status.risk)]) for series in RISK)
         yield from (_family("tillerd", series, risks) for series in RISK)
         yield from (_family("tillerd", series, books) for series in BOOK)
@@ -108,10 +108,14 @@ class _StatusCollector(Collector):
             "tillerd_book_info", "Always 1: what a book trades, and with what"
         )
         for book in status.books:
-            facts = {"book": book.name, "symbol": book.symbol, "currency": book.currency}
+            facts = _labels(book) | {"symbol": book.symbol, "currency": book.currency}
             facts |= {"strategy": book.strategy, "model": book.model.id or ""}
             books.add_sample(books.name, facts, 1)
         yield from (daemon, books)
+
+
+def _labels(book: BookStatus) -> dict[str, str]:
+    return {"book": book.name} | ({"market": book.instrument} if book.is_one_of_many else {})
 
 
 def _family(

@@ -1,5 +1,7 @@
 """A status in words, for `systemctl status` and the daily summary."""
 
+from itertools import groupby
+
 from service.status import BookStatus, RiskStatus, Status
 
 
@@ -16,28 +18,40 @@ def headline(status: Status) -> str:
 
 def summary(status: Status, earlier: Status) -> str:
     """Describe every book, and what has changed since `earlier`."""
-    before = {book.name: book for book in earlier.books}
+    before = {(book.name, book.instrument): book for book in earlier.books}
     lines = [headline(status)]
     lines += [f"{switch}: {reason}" for switch, reason in status.risk.switches.items()]
-    for book in status.books:
-        lines += ["", *_book_lines(book, before.get(book.name, book))]
+    for _, group in groupby(status.books, key=lambda book: book.name):
+        markets = list(group)
+        lines += [
+            "",
+            *_book_lines(markets, [before.get((x.name, x.instrument), x) for x in markets]),
+        ]
     return "\n".join(lines)
 
 
-def _book_lines(book: BookStatus, earlier: BookStatus) -> list[str]:
-    risk = book.risk
-    target = "none" if book.target is None else f"{book.target:+.2f}"
-    costs = book.fees + book.slippage - earlier.fees - earlier.slippage
+def _book_lines(markets: list[BookStatus], earlier: list[BookStatus]) -> list[str]:
+    def change(name: str) -> float:
+        return float(
+            sum(getattr(x, name) for x in markets) - sum(getattr(x, name) for x in earlier)
+        )
+
+    book, risk = markets[0], markets[0].risk
     return [
         f"{book.name} ({book.strategy}, model {book.model.id or 'none'})",
         f"Equity {risk.equity:,.2f} {book.currency}".rstrip()
         + f", {risk.equity / risk.capital - 1:+.2%} in all, {_drawdown(risk)}",
-        f"Holds {book.position:+g} {book.symbol}, exposure {book.exposure:+.2f}, target {target}",
-        f"This period: profit {risk.equity - earlier.risk.equity:+,.2f}, "
-        f"fills {book.fills - earlier.fills}, costs {costs:,.2f}, "
-        f"errors {book.errors - earlier.errors}",
+        *map(_holding_line, markets),
+        f"This period: profit {risk.equity - earlier[0].risk.equity:+,.2f}, "
+        f"fills {change('fills'):.0f}, costs {change('fees') + change('slippage'):,.2f}, "
+        f"errors {change('errors'):.0f}",
         *(f"{switch}: {reason}" for switch, reason in risk.switches.items()),
     ]
+
+
+def _holding_line(book: BookStatus) -> str:
+    target = "none" if book.target is None else f"{book.target:+.2f}"
+    return f"Holds {book.position:+g} {book.symbol}, exposure {book.exposure:+.2f}, target {target}"
 
 
 def _drawdown(risk: RiskStatus) -> str:

@@ -52,6 +52,7 @@ class Position:
     is_rolling: bool = False  # the old contract is closed, and the new one is not yet open
     rolled_lots: float = 0.0
     allotted_lots: float = 0.0  # by its book's latest allocation
+    stop_move: float = 0.0  # how far away a portfolio's own stop rests, as a fraction; 0 for none
 
 
 @dataclass(slots=True)

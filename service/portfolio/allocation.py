@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from adapters.times.hours import DAY_MS
 from service.portfolio.account import MarketRules, Position
 from service.portfolio.sizing import fee, slippage_points, steady_target, whole
 from service.status import Switch
@@ -27,6 +28,8 @@ _SMALLEST_RISK_CAP = 0.25  # for one market, of the most that the whole book may
 _USUAL_COST = 0.002  # of a year's volatility, for one side: 3 basis points at 15%
 _BAND_FACTORS = 0.5, 4.0  # for the cheapest market, and for the dearest
 _MAX_HURDLE = 0.5
+_STOP_VOLATILITIES = 5  # of a day, or of a bar if that is longer
+_YEAR_DAYS = 252
 
 
 @dataclass(slots=True)
@@ -48,6 +51,7 @@ class Stake:
     close: float = 0.0
     volatility: float = 0.0  # 0 until it has enough bars
     is_deciding: bool = False  # its bar closes at this instant
+    is_awaited: bool = False  # its bars have yet to come, so the others leave its share alone
     # The rest is what `allocate` works out.
     limits: int = 0
     is_active: bool = False
@@ -92,6 +96,12 @@ def allocate(
             positions[market].allotted_lots = stakes[market].lots
 
 
+def stop_move(stake: Stake, interval_ms: int) -> float:
+    """Return how far away its stop rests: past any usual day, since it is only for an outage."""
+    years = max(1.0, interval_ms / DAY_MS) / _YEAR_DAYS
+    return _STOP_VOLATILITIES * stake.sizing_volatility * math.sqrt(years) * (stake.volatility > 0)
+
+
 def _survey(
     budget: RiskBudget,
     rules: Sequence[MarketRules],
@@ -113,7 +123,7 @@ def _survey(
         is_current = position.has_target and now_ms - stake.close_ms <= budget.patience_ms
         if budget.target_volatility and not stake.volatility:
             stake.limits = SHORT_HISTORY
-        stake.is_active = is_current and stake.lot > 0 and not stake.limits
+        stake.is_active = stake.is_awaited or (is_current and stake.lot > 0 and not stake.limits)
         stakes[stake.asset_class].class_size += stake.is_active
         active += stake.is_active
     return active

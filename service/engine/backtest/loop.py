@@ -1,8 +1,8 @@
 """The backtest's loop: it plays bars to the core as their prices would have come.
 
 Each bar opens, goes to the extreme that is against the position, and closes. Orders fill at the
-open. In a portfolio, a bar with one price stays unseen until it closes, and orders fill then: its
-price is a close, which no other market may know any sooner.
+open. In a portfolio, a daily bar with one price stays unseen until it closes, and orders fill then:
+its price is a close, which no other market may know any sooner.
 
 The loop is written in the core's subset of Python, so that `compiling.py` can compile it.
 """

@@ -133,6 +133,7 @@ class RunRecords:
                     source.market.recorder.announce,
                     EventKind.FILL,
                     order_id=order_id,
+                    market=holding.instrument.name,
                     symbol=symbols[row["rolls"]],
                     quantity=holding.quantity_of(row["lots"]),
                     price=rounded_decimal(row["price"]),

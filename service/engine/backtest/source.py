@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.bars import Bar
+from adapters.times.hours import DAY_MS
 from service.config.specs import ReplayBook
 from service.engine.backtest.compiling import Records, dtype_of
 from service.engine.backtest.loop import NEVER, BarRow
@@ -64,7 +65,9 @@ class Source:
         bars, market = tape.bars, book.markets[place]
         self.book, self.market, self.tape = book, market, tape
         self._stake, self._batches = book.stakes[place], owner.batches
-        self._hides_closes = len(book.markets) > 1 and not owner.fills_at_close
+        # Finer bars close together, but the closes of one date may be many hours apart.
+        is_daily = bars.interval_ms >= DAY_MS
+        self._hides_closes = len(book.markets) > 1 and is_daily and not owner.fills_at_close
         self._ends_early = bars.time_ms[-1] < owner.end_ms - book.plan.patience_ms
         self._volatility = yearly_volatility(bars) if book.plan.is_allocated else None
         self._fx_rates = owner.files.fx_rates(place)

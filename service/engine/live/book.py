@@ -6,10 +6,14 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import groupby
 
+import numpy as np
+
+from adapters.bars import Bars
 from adapters.errors import InputError
 from adapters.market import Payment, Quote
 from adapters.support.waiting import Backoff, loop_s
 from service.engine.book import Book, Market
+from service.engine.live.allocator import Allocator, BarGate
 from service.engine.live.intake import ClosedBar
 from service.engine.live.market import Link, LiveMarket
 from service.engine.live.session import Session
@@ -38,6 +42,7 @@ class LiveBook:
         self._session = session_of(self)
         self._tasks = Tasks(book.recorder)
         self._alarm = Alarm()
+        self._gate = BarGate(book, self._session.execution.late_bar_s)
         self._retrain: asyncio.Future[None] | None = None
         self._quoting: dict[Market, asyncio.Task[Quote | None]] = {}
         self._quoted_equity: asyncio.Task[float] | None = None
@@ -138,9 +143,12 @@ class LiveBook:
                 await self._take_bars()
             with self._tasks.contained("retraining"):
                 self._tend_retrain(retrain)
-            await self._alarm.sleep_until(next_beat_s(self._session.execution.reconcile_interval_s))
+            beat_s = next_beat_s(self._session.execution.reconcile_interval_s)
+            await self._alarm.sleep_until(min(beat_s, self._gate.deadline_s))
 
     async def _take_bars(self) -> None:
+        if not self._gate.is_open([live.intake for live in self.markets.values()]):
+            return
         taken = {
             live: live.intake.take_bars(trades_late=live.prices.awaits_next_open)
             for live in self.markets.values()
@@ -148,13 +156,16 @@ class LiveBook:
         unquoted = {live.market: live for live in taken if live.prices.awaits_next_open}
         bars = [(live.market, each) for live, closed in taken.items() for each in closed]
         bars.sort(key=lambda pair: pair[1].bar.time_ms)
+        allocator = None
+        if bars and self.book.plan.is_allocated:
+            allocator = Allocator(self.book, {market for market, _ in bars})
         for _, group in groupby(bars, key=lambda pair: pair[1].bar.time_ms):
             together = dict(group)
             for market in together.keys() & unquoted.keys():
                 await unquoted[market].act_on_bar(
                     together[market].bar
                 )  # on paper, so it never waits
-            self._decide(together)
+            self._decide(together, allocator)
         for live, closed in taken.items():
             if (close_ms := live.intake.last_close_ms) is not None:
                 # A day that has ended is counted at once, which gives its retrain a head start.
@@ -166,7 +177,7 @@ class LiveBook:
             if closed:
                 live.wake()
 
-    def _decide(self, bars: dict[Market, ClosedBar]) -> None:
+    def _decide(self, bars: dict[Market, ClosedBar], allocator: Allocator | None) -> None:
         """Journal the decisions on bars that closed together, valuing each market at its close."""
         book, models = self.book, self.book.models
         for market, closed in bars.items():
@@ -176,19 +187,20 @@ class LiveBook:
             if self._is_of_held_contract(market, closed):
                 rules, position = market.holding.rules, market.holding.position
                 equity += account.unit_value(rules, position) * (closed.bar.close - position.price)
-        for market, (bar, day, target, is_missed) in bars.items():
-            if not market.decisions.count:
-                book.give_first_notices(market, bar.time_ms, bar.close)
+        for market, (bar, day, target, _) in bars.items():
             models.begin_day(day)
             models.note_if_late(day)
             book.judge_model_age(is_old=bar.time_ms > models.expires_ms)
             usable = account.set_target(market.holding.position, target)
             market.judge_output(models.label, usable=usable)
-            held, limits = (
-                market.holding.quantity,
-                limit_names(market.switches.bits | MISSED * is_missed),
-            )
-            kept = target if usable else None
+        bar_ms = next(iter(bars.values())).bar.time_ms
+        met = allocator.allot(bars, bar_ms, equity) if allocator else {}
+        for market, (bar, day, target, is_missed) in bars.items():
+            held = market.holding.quantity
+            limits = limit_names(market.switches.bits | MISSED * is_missed | met.get(market, 0))
+            if not market.decisions.count:
+                book.give_first_notices(market, bar.time_ms, bar.close)
+            kept = target if market.holding.position.has_target else None
             market.add_decision(
                 Decision(bar.time_ms, day, models.label, kept, held, equity, limits), bar.close
             )
@@ -208,13 +220,18 @@ class LiveBook:
 
     def _tend_retrain(self, retrain: RequestRetrain) -> None:
         async def histories() -> list[History]:
-            return [await live.intake.history() for live in list(self.markets.values())]
+            none = History(Bars.from_rows(self.book.plan.interval_ms, []), np.empty(0, np.int64))
+            return [
+                await self.markets[market].intake.history() if market in self.markets else none
+                for market in self.book.markets
+            ]
 
         if self._retrain and self._retrain.done():
             finished, self._retrain = self._retrain, None
             if not finished.cancelled():
                 finished.result()
-        if self._retrain is None and self.book.models.is_due and self.markets:
+        has_bars = self.markets and self._gate.deadline_s == math.inf
+        if self._retrain is None and self.book.models.is_due and has_bars:
             self._retrain = retrain(self.book.models, histories)
             self._retrain.add_done_callback(lambda _: self.wake())
 

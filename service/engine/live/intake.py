@@ -15,11 +15,13 @@ from service.engine.book import Book, Market
 from service.events import EventKind
 from service.execution.tasks import Tasks
 from service.models.windows import History, adjusted_prices
+from service.portfolio.estimates import HISTORY_BARS
 from strategies.signals import checked_signals, targets
 
 _SHORTEST_TRADING_DAY_MS = 4 * 3_600_000
 _SPARE_BARS = 100
 _ROWS_PER_READ = 5000
+_POOLED_DAYS = 5000  # what a new book that trains on all its history asks the venue for
 
 
 class ClosedBar(NamedTuple):
@@ -40,6 +42,8 @@ class Intake:
         self._on_bars = on_bars
         self._hours = market.holding.instrument.hours
         self._interval_ms = book.plan.interval_ms
+        self._risk_bars = HISTORY_BARS if book.plan.is_allocated else 0
+        self._most_fetched_days = _POOLED_DAYS if book.plan.trains_on_all else math.inf
         self._inbox: list[Bar] = []
         self._told_of_short_history = False
         market.recent.extend(market.recorder.last_bars(market.recent.maxlen or 0))
@@ -55,10 +59,28 @@ class Intake:
         recent = self._market.recent
         return self._hours.bar_close_ms(recent[-1].time_ms, self._interval_ms) if recent else None
 
+    @property
+    def has_new_bars(self) -> bool:
+        return bool(self._inbox)
+
+    @property
+    def newest_close_ms(self) -> int | None:
+        """Like `last_close_ms`, but counting the bars that wait to be taken."""
+        if not self._inbox:
+            return self.last_close_ms
+        return self._hours.bar_close_ms(self._inbox[-1].time_ms, self._interval_ms)
+
+    def owes_bar(self, close_ms: int) -> bool:
+        """Say whether a bar that closed by then is to be expected. A dead feed's is not."""
+        if (newest_ms := self.newest_close_ms) is None:
+            return not self.has_started
+        is_behind = newest_ms < close_ms and self._market.holding.instrument.is_trading
+        return is_behind and 0.99 < self._hours.bars_due(newest_ms, close_ms, self._interval_ms) < 2
+
     async def listen(self) -> None:
         """Gather closed bars until cancelled. After a failure, call it again."""
         if self._newest_ms is None:
-            since_ms = self._history_start_ms()
+            since_ms = self._history_start_ms(most_days=self._most_fetched_days)
             history = await self._feed.history(since_ms)
             self._newest_ms = since_ms - 1
             self._receive(list(history))
@@ -137,12 +159,15 @@ class Intake:
                 found = targets(policy, checked_signals(policy, prices), previous).tolist()
         return [*[math.nan] * (count - len(found)), *found]
 
-    def _history_start_ms(self, until_ms: int | None = None) -> int:
+    def _history_start_ms(self, until_ms: int | None = None, most_days: float = math.inf) -> int:
         """Return a time early enough for the policy's window, and for training."""
         models, interval_ms = self._models, self._interval_ms
-        bars = (models.policy.lookback_bars if models.policy else 0) + _SPARE_BARS
+        bars = max(
+            (models.policy.lookback_bars if models.policy else 0) + _SPARE_BARS, self._risk_bars
+        )
         trains = models.every_days or models.policy is None
-        training_ms = (models.window_days + 1) * max(DAY_MS, interval_ms) if trains else 0
+        days = int(min(models.window_days, most_days))
+        training_ms = (days + 1) * max(DAY_MS, interval_ms) if trains else 0
         if isinstance(self._hours, AlwaysOpen):
             span_ms = max(bars * interval_ms, training_ms)
         else:  # nights, weekends and holidays have no bars

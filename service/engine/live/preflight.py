@@ -11,6 +11,7 @@ from adapters.errors import InputError, VenueError
 from adapters.market import ZERO, Instrument, to_decimal
 from adapters.market import Account as VenueAccount
 from adapters.ports import Venue
+from adapters.support.wording import listed
 from adapters.times.hours import DAY_MS
 from adapters.times.intervals import format_interval
 from service.config.resolving import book_plan, interval_ms, run_plan, with_stated_costs
@@ -37,6 +38,7 @@ _LONGEST_CLOSURE_MS = 12 * DAY_MS
 class Seat:
     """What the venue told us of one market."""
 
+    wanted: BookSettings
     instrument: Instrument
     link: Link | None = None  # None for a known market that cannot be reached now
     failure: Exception | None = None
@@ -63,29 +65,36 @@ async def prepare(
     account = Account(run_plan(settings, account_id), journal, store)
     seats = await asyncio.gather(
         *(
-            _seat(settings, book, venue, account.stored_markets(book.name), clock)
+            _seat(settings, book, name, venue, account.stored_markets(book.name), clock)
             for book in settings.books
+            for name in book.instrument_names
         )
     )
     _require_one_link(seats)
-    connections, links, prices = {}, {}, {}
-    for wanted, seat in zip(settings.books, seats, strict=True):
-        plan = book_plan(wanted, seat.instrument, interval_ms(wanted))
-        book = account.add_book(plan, plan.capital or plan.default_capital(seat.price or ZERO))
-        (market,) = book.markets
-        connections[market], prices[book] = partial(_connect, settings, wanted, venue), seat.price
-        if seat.link:
-            links[market] = seat.link
-        else:
-            market.switches.latch(Switch.MARKET_PAUSED, str(seat.failure))
-        _check_liquidation(plan, seat, settings)
+    connections, links, prices, seated = {}, {}, {}, []
+    for wanted in settings.books:
+        own = [seat for seat in seats if seat.wanted is wanted]
+        plan = book_plan(wanted, [seat.instrument for seat in own], interval_ms(wanted))
+        _check_portfolio(plan, settings)
+        book = account.add_book(plan, plan.capital or plan.default_capital(own[0].price or ZERO))
+        prices[book] = own[0].price
+        for market, name, seat in zip(book.markets, wanted.instrument_names, own, strict=True):
+            connections[market] = partial(_connect, settings, wanted, name, venue)
+            if seat.link:
+                links[market] = seat.link
+            else:
+                market.switches.latch(Switch.MARKET_PAUSED, str(seat.failure))
+            _check_liquidation(plan, seat, settings)
+            seated.append((book, market, seat))
     driver = LiveDriver(account, venue, links, connections)
-    seated = list(zip(account.books, settings.books, seats, strict=True))
-    newcomers = [each for each in seated if not account.stored_markets(each[1].name)]
-    for book, wanted, seat in newcomers:
-        _begin_market(driver, book, wanted, seat, venue)
-        sharers = newcomers if seat.instrument.spot_asset else seated
-        _check_funds(seat, [(each.capital or ZERO, other) for _, each, other in sharers])
+    of_new_books = [seat for seat in seats if not account.stored_markets(seat.wanted.name)]
+    for book, market, seat in seated:
+        if seat.instrument.name not in (
+            x.terms.name for x in account.stored_markets(book.plan.name)
+        ):
+            _begin_market(driver, book, market, seat, venue)
+    for seat in of_new_books:
+        _check_funds(seat, of_new_books if seat.instrument.spot_asset else seats)
     account.begin([x.id for x in account.left_behind() if await _can_be_left(settings, venue, x)])
     findings = [f"Connected to {settings.venue.name}, as account {account_id}.", _skew(venue)]
     return driver, findings + [line for book in prices for line in describe(book, prices[book])]
@@ -120,10 +129,10 @@ def describe(book: Book, price: Decimal | None = None) -> list[str]:
     return [f"{plan.name}: {line}" for line in lines]
 
 
-async def _connect(settings: Settings, book: BookSettings, venue: Venue) -> Link:
+async def _connect(settings: Settings, book: BookSettings, name: str, venue: Venue) -> Link:
     async def specify() -> Instrument:
         try:
-            return with_stated_costs(await venue.instrument(book.instrument or ""), book)
+            return with_stated_costs(await venue.instrument(name), book)
         except InputError as error:
             raise UnlistedError(str(error)) from None
 
@@ -134,24 +143,27 @@ async def _connect(settings: Settings, book: BookSettings, venue: Venue) -> Link
 
 
 async def _seat(
-    settings: Settings, book: BookSettings, venue: Venue, stored: list[StoredMarket], clock: Clock
+    settings: Settings,
+    book: BookSettings,
+    name: str,
+    venue: Venue,
+    stored: list[StoredMarket],
+    clock: Clock,
 ) -> Seat:
     """A market that has traded must go on being guarded, so little is asked of the venue for it."""
     try:
-        link = await _connect(settings, book, venue)
+        link = await _connect(settings, book, name, venue)
     except (InputError, VenueError) as error:
-        named = [
-            x.terms for x in stored if x.terms.name.lower() == str(book.instrument).strip().lower()
-        ]
+        named = [x.terms for x in stored if x.terms.name.lower() == name.strip().lower()]
         if not named:
             raise
         sizes = {"multiplier": Decimal(named[0].multiplier), "lot_step": Decimal(named[0].lot_step)}
         known = Instrument(named[0].name, named[0].currency, spot_asset=named[0].spot_asset)
-        return Seat(replace(known, is_trading=False, **sizes), failure=error)  # type: ignore[arg-type]
+        return Seat(book, replace(known, is_trading=False, **sizes), failure=error)  # type: ignore[arg-type]
     instrument, broker = link.instrument, link.broker
     symbol = instrument.symbol_on(instrument.hours.trading_day(clock()))
-    seat = Seat(instrument, link)
-    if stored:
+    seat = Seat(book, instrument, link)
+    if any(x.terms.name == instrument.name for x in stored):
         with suppress(VenueError):
             seat = replace(seat, account=await broker.account() if broker else None)
         return seat
@@ -191,11 +203,9 @@ async def _can_be_left(settings: Settings, venue: Venue, market: StoredMarket) -
         return True
 
 
-def _begin_market(
-    driver: LiveDriver, book: Book, wanted: BookSettings, seat: Seat, venue: Venue
-) -> None:
-    """Only a new book is refused for its size, or for what the account already holds."""
-    market: Market = book.markets[0]
+def _begin_market(driver: LiveDriver, book: Book, market: Market, seat: Seat, venue: Venue) -> None:
+    """Only a new market is refused for its size, or for what the account already holds."""
+    wanted = seat.wanted
     holding, name, price, live = (
         market.holding,
         seat.instrument.name,
@@ -226,12 +236,13 @@ def _begin_market(
         live.reconciler.adopt(seat.held, price)
 
 
-def _check_funds(seat: Seat, sharers: list[tuple[Decimal, Seat]]) -> None:
+def _check_funds(seat: Seat, sharers: list[Seat]) -> None:
     """The account must hold the capital of all the books that draw on it."""
     if seat.account is None:
         return
-    needed, funds = sum((capital for capital, _ in sharers), ZERO), seat.account.equity
-    for _, other in sharers:  # on spot, the venue's figure has the cash and one book's coins
+    capitals = {other.wanted.name: other.wanted.capital or ZERO for other in sharers}
+    needed, funds = sum(capitals.values(), ZERO), seat.account.equity
+    for other in sharers:  # on spot, the venue's figure has the cash and one book's coins
         if other is not seat and other.instrument.spot_asset:
             funds += other.held * (other.price or ZERO)
     if funds < _FUNDED_SHARE * needed:
@@ -241,8 +252,30 @@ def _check_funds(seat: Seat, sharers: list[tuple[Decimal, Seat]]) -> None:
         )
 
 
+def _check_portfolio(plan: BookPlan, settings: Settings) -> None:
+    names = [each.name for each in plan.instruments]
+    currencies = sorted({each.currency for each in plan.instruments})
+    if len(set(names)) < len(names):
+        raise UserError(f"Book {plan.name!r} names one market twice in `instruments`. Keep one.")
+    if len(currencies) > 1:
+        raise UserError(
+            f"Book {plan.name!r} has markets in {listed(currencies)}, and only a backtest can "
+            "convert between currencies. Give each currency its own daemon."
+        )
+    if settings.mode == "live" and len({not each.spot_asset for each in plan.instruments}) > 1:
+        raise UserError(
+            f"Book {plan.name!r} mixes spot with derivatives, whose money a venue may keep apart. "
+            "Give each kind its own book."
+        )
+
+
 def _check_liquidation(plan: BookPlan, seat: Seat, settings: Settings) -> None:
     move = seat.account.liquidation_move if seat.account else None
+    if move is not None and len(plan.instruments) > 1:
+        raise UserError(
+            f"{seat.instrument.name} is on isolated margin, so the venue could liquidate it while "
+            f"book {plan.name!r} is well within its limits. Use cross margin for a portfolio."
+        )
     stop_move = settings.risk.max_drawdown / plan.leverage
     if move is not None and move < _LIQUIDATION_ROOM * stop_move:
         raise UserError(

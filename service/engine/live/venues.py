@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from adapters.bars import Bars
 from adapters.market import Instrument
 from adapters.ports import Venue
-from service.config.resolving import book_tape, future
+from service.config.resolving import book_tapes, future
 from service.config.schema import VENUE_PLUG_INS, BookSettings, Settings
 from service.journal.writer import Clock
 
@@ -40,7 +40,7 @@ def _exchange(settings: Settings) -> Venue:
         api_key=key(venue.api_key),
         secret=key(venue.secret),
         password=key(venue.password),
-        leverages={book.instrument or "": book.leverage for book in settings.books},
+        leverages={name: x.leverage for x in settings.books for name in x.instrument_names},
         cache_dir=settings.state_dir / "cache",
         timeout_s=venue.timeout_s,
         receive_window_s=venue.receive_window_s,
@@ -73,7 +73,9 @@ def _mqtt(settings: Settings, clock: Clock) -> Venue:
 
     def seed(instrument: Instrument) -> Bars | None:
         book = _book_of(settings, instrument.name)
-        return book_tape(book, settings.contracts_file).bars if book.file else None
+        if book.instruments:
+            book = book.model_copy(update={"instruments": [instrument.name]})
+        return book_tapes(book, settings.contracts_file)[0].bars if book.file else None
 
     broker, root = broker_from(settings.mqtt), daemon_root(settings.mqtt, settings.name)
     store = settings.state_dir / "mqtt-bars.sqlite"
@@ -81,12 +83,16 @@ def _mqtt(settings: Settings, clock: Clock) -> Venue:
 
 
 def _futures(settings: Settings) -> Callable[[str], Instrument]:
-    return lambda name: future(_book_of(settings, name), settings.contracts_file)
+    return lambda name: future(_book_of(settings, name), name, settings.contracts_file)
 
 
 def _book_of(settings: Settings, instrument: str) -> BookSettings:
     wanted = instrument.strip().upper()
-    return next(b for b in settings.books if (b.instrument or "").strip().upper() == wanted)
+    return next(
+        book
+        for book in settings.books
+        if wanted in (name.strip().upper() for name in book.instrument_names)
+    )
 
 
 _BUILT_IN = {"ibkr": _ibkr, "sina": _sina, "mqtt": _mqtt}

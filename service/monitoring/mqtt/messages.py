@@ -42,11 +42,16 @@ def of_status(root: str, status: Status, lifetime_ms: int) -> Iterator[Message]:
     yield Message(topic(root, "status"), payload, retain=True)
     if not status.ready:  # until then, a book's position is not yet known
         return
+    books = set()
     for book in status.books:
         stamp = {"time_ms": status.time_ms, "mode": status.mode, "book": book.name, **expiry}
-        for name, fields in (("position", _position(status, book)), ("equity", _equity(book))):
-            payload = _encode(stamp | fields)
-            yield Message(topic(root, "books", book.name, name), payload, retain=True)
+        market = ("markets", book.instrument) if book.is_one_of_many else ()
+        payload = _encode(stamp | _position(status, book))
+        yield Message(topic(root, "books", book.name, *market, "position"), payload, retain=True)
+        if book.name not in books:
+            books.add(book.name)
+            payload = _encode(stamp | _equity(book))
+            yield Message(topic(root, "books", book.name, "equity"), payload, retain=True)
 
 
 def _position(status: Status, book: BookStatus) -> dict[str, Any]:
