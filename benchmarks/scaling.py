@@ -58,7 +58,7 @@ def replays(folder, scale, clock):
 
 def restart_after(run, folder, clock):
     """Give a paper daemon the replay's rows for a past, and start it again."""
-    latest = "SELECT max(time_ms) FROM decisions WHERE book = 1"
+    latest = "SELECT max(time_ms) FROM decisions WHERE market = 1"
     with FakeVenue("binanceusdm") as fake:
         with Daemon(folder, fake, [book(fake.market)], mode="paper") as daemon:
             daemon.wait_for(lambda: daemon.rows("SELECT 1 FROM decisions"))

@@ -16,6 +16,7 @@ from service.journal.reading import StoredMarket, read_markets, read_state, read
 from service.journal.settings import record_settings
 from service.journal.writer import Journal
 from service.models.store import ModelStore
+from service.portfolio.account import Position
 from service.risk.loss_limits import LossGuard, rescale
 from service.risk.switches import Switches
 from service.status import RiskStatus
@@ -97,6 +98,16 @@ class Account:
     def net_asset_value(self) -> float:
         """Return the money that the books have at stake, at their latest marks."""
         return sum(book.losses.limits.equity for book in self.books)
+
+    def cash_made(self, market_id: int) -> float:
+        """Return what a market has added to the account as last committed, without its coins."""
+        connection, scope = self.journal.connection, f"market/{market_id}"
+        (terms,) = (each.terms for each in read_markets(connection) if each.id == market_id)
+        position = read_state(connection, f"{scope}/position", Position) or Position()
+        ledger = read_state(connection, f"{scope}/ledger", Ledger) or Ledger()
+        units = 0.0 if terms.spot_asset else float(ledger.position * Decimal(terms.multiplier))
+        own = position.cash + units * position.price + float(ledger.fees_in_other_coins)
+        return position.converted + own * position.fx_rate
 
     def risk_status(self) -> RiskStatus:
         guard = self.losses if self.has_own_limits else self.books[0].losses

@@ -185,7 +185,7 @@ class Binance(Front):
             "status": "TRADING" if market.is_open else "BREAK",
             "baseAsset": market.base,
             "quoteAsset": market.quote,
-            "orderTypes": list(self.order_types),
+            "orderTypes": [*self.order_types, *["STOP_MARKET"] * (market.kind != "spot")],
             "filters": [
                 {"filterType": "PRICE_FILTER", "tickSize": text(market.tick), **prices},
                 {"filterType": "LOT_SIZE", "stepSize": text(market.lot_step), **sizes},

@@ -49,14 +49,14 @@ def learning_books(fake, folder):
 
 
 def wait_until_each_has_traded(daemon, books):
-    busy = "SELECT book FROM fills GROUP BY book HAVING count(*) >= 3"
+    busy = "SELECT market FROM fills GROUP BY market HAVING count(*) >= 3"
     daemon.wait_for(lambda: len(daemon.rows(busy)) == len(books))
 
 
 def assert_a_replay_decides_alike(daemon, number, settings, folder):
     """Replay the venue's own bars from the book's first decision."""
     query = (
-        "SELECT time_ms, target FROM decisions WHERE book = (SELECT id FROM books WHERE name = ?)"
+        "SELECT time_ms, target FROM decisions WHERE market = (SELECT id FROM books WHERE name = ?)"
     )
     times, targets = zip(*daemon.rows(f"{query} ORDER BY time_ms", settings["name"]), strict=True)
     name, model = settings["strategy"], folder / settings["strategy"]

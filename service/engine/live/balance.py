@@ -8,6 +8,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import NamedTuple
 
 from adapters.market import Account as VenueAccount
@@ -29,12 +30,14 @@ from service.status import Switch
 
 _NOTABLE = 0.005  # of the books' equity
 _MARK_ERROR = 0.002  # of a position's value: the venue's mark against ours
-_UNRECORDED = 0.02  # of the capital: what journal format 1 let pass with no record
+# Of the capital: what a first start may lack, and what journal format 1 let pass with no record.
+_UNFUNDED, _UNRECORDED = 0.06, 0.02
+_LIKENESS = 1.25  # a gain this near to a loss is its return, and not a deposit
 _PATIENCE, _PATIENCE_IF_UNLISTED = 20, 45  # in `confirm_delay_s`, the second if the list fails
 _PATIENCE_IF_UNPRICED = 300
 _FEWEST_READINGS = 3
 _MOST_WITHDRAWN = 0.99
-_DECLARED_LIFE_MS, _SURPLUS_LIFE_MS = 3 * DAY_MS, HOUR_MS
+_DECLARED_LIFE_MS, _SURPLUS_LIFE_MS, _RETURN_WITHIN_MS = 3 * DAY_MS, HOUR_MS, DAY_MS
 
 
 @dataclass(slots=True)
@@ -45,9 +48,13 @@ class Funds:
     # All that was ever paid in less all that was taken out, in the account's own currency.
     paid_in: float | None = None
     markets: list[int] | None = None  # whose profit that leaves out; None after a migration
+    base_rate: float = 1.0  # what one unit of that currency is worth
     shortfall: float = 0.0  # what is missing with nothing to explain it
     declared: float = 0.0  # a transfer that the operator has announced, and that has yet to show
     surplus: float = 0.0  # a gain that was taken for a deposit, and that may yet be listed as one
+    settled: float = 0.0  # a declared transfer that has shown, and that may yet be listed
+    last_loss: float = 0.0
+    last_loss_ms: int = 0
     declared_ms: int = 0
     surplus_ms: int = 0
     listed_ids: dict[str, int] = field(default_factory=dict)
@@ -79,11 +86,22 @@ class BalanceCheck:
         self._restored_ms: int = read_facts(account.journal.connection).get(RESTORED, 0)
         self._gaps: list[_Gap] = []
         self._listed_s = -math.inf
-        self._rate = 1.0
         # The venue's last new figure, how many fills had been booked by then, and our profit.
         self._last: tuple[float, int, float] | None = None
+        self._agreed_cash: Decimal | None = None  # when the venue's value was last ours
+        self._is_short = self._owes_shares = False
         self.venue_equity: float | None = None
         self.expected_equity: float | None = None
+
+    def settle_members(self) -> None:
+        """Call it before any trade. The cash that a market has made stays when the market goes."""
+        funds = self._funds
+        members = sorted(market.recorder.market_id for market in self._account.markets)
+        if funds.paid_in is not None and funds.markets is not None and funds.markets != members:
+            for market_id in set(funds.markets) ^ set(members):
+                sign = -1 if market_id in members else 1
+                funds.paid_in += sign * self._account.cash_made(market_id) / funds.base_rate
+            funds.markets, self._owes_shares = members, True
 
     async def run(self) -> None:
         settings = self._settings
@@ -106,6 +124,7 @@ class BalanceCheck:
         funds = self._funds
         shown = -min(funds.shortfall, -amount) if amount < 0 else min(funds.surplus, amount)
         self._book_transfer(shown)
+        funds.settled += shown
         funds.declared, funds.declared_ms = funds.declared + amount - shown, self._clock.now_ms()
         detail = f"The operator declared {self._describe(amount)}{f': {note}' if note else '.'}"
         self._journal_transfer(f"declared-{self._clock.now_ms()}", "declared", amount, detail)
@@ -117,8 +136,6 @@ class BalanceCheck:
         """Judge one reading of the account. Return why no risk may be added, if that is so."""
         markets, is_spot = self._markets(), bool(market.holding.instrument.spot_asset)
         spokesman = self._spokesman()
-        if reading.equity <= 0 and not is_spot:
-            return "The venue shows an empty account."
         if spokesman is None or is_spot != bool(spokesman.market.holding.instrument.spot_asset):
             return None
         shared = float(reading.equity)
@@ -126,20 +143,41 @@ class BalanceCheck:
             shared = shared - _value(market) if reading.cash is None else float(reading.cash)
         coins = (_value(x) for x in self._account.markets if x.holding.instrument.spot_asset)
         value, earned = shared + sum(coins), self._earned()
-        self.venue_equity, self._rate = value, float(reading.base_rate)
+        self.venue_equity, self._funds.base_rate = value, float(reading.base_rate)
         tolerance = _NOTABLE * abs(self._account.net_asset_value()) + self._price_error()
         fills = sum(live.market.holding.bookings for live in markets)
         is_frozen = self._last and self._last[:2] == (value, fills) and earned != self._last[2]
         if not is_frozen:
             self._last = value, fills, earned
-            if all(live.is_settled and not live.is_blind for live in markets):
+            is_settled = all(live.is_settled for live in markets)
+            is_a_move = is_settled and self._take_as_price(reading, value - earned, tolerance)
+            if is_settled and not (is_a_move or any(live.is_blind for live in markets)):
                 self._compare(value, earned, tolerance)
+                self._agreed_cash = self._agreed_cash if self._gaps else reading.cash
         in_flight = (x.order for live in markets for x in live.orders.in_flight() if is_spot)
         tolerance += sum(float(abs(x.quantity) * x.reference_price) for x in in_flight)
-        if value < (at_stake := self._account.net_asset_value()) - tolerance:
+        at_stake, was_short = self._account.net_asset_value(), self._is_short
+        self._is_short = value < at_stake - tolerance
+        if not self._is_short:
+            return None
+        if not was_short:
             self._alarm.ring()
-            return f"The venue shows {value:,.2f} in the account, and the books {at_stake:,.2f}."
-        return None
+        return f"The venue shows {value:,.2f} in the account, and the books {at_stake:,.2f}."
+
+    def _take_as_price(self, reading: VenueAccount, unearned: float, tolerance: float) -> bool:
+        """With one position, no new quote and the same cash, a changed value is a changed price."""
+        held = [x for x in self._markets() if x.market.holding.quantity]
+        if len(held) != 1 or reading.cash is None or self._agreed_cash is None:
+            return False
+        if abs(reading.cash - self._agreed_cash) > tolerance / 2:
+            return False
+        live, gap = held[0], unearned - self._paid_in() + self._funds.shortfall
+        holding, since_s = live.market.holding, loop_s() - 2 * self._settings.mark_interval_s
+        if holding.instrument.spot_asset or abs(gap) <= tolerance or live.is_priced_since(since_s):
+            return False
+        price = holding.position.price + gap / unit_value(holding.rules, holding.position)
+        live.prices.take_close(price, self._clock.now_ms())
+        return True
 
     def _spokesman(self) -> LiveMarket | None:
         """A derivative's reading has the unrealised profit of all, which a spot one may lack."""
@@ -170,9 +208,11 @@ class BalanceCheck:
 
     def _compare(self, value: float, earned: float, tolerance: float) -> None:
         funds, now_ms = self._funds, self._clock.now_ms()
-        members = sorted(market.recorder.market_id for market in self._account.markets)
-        if funds.paid_in is None or funds.markets != members:
-            self._begin(value - earned + funds.shortfall, members)
+        if funds.paid_in is None:
+            self._begin(value - earned)
+        elif self._owes_shares:
+            self._share_withdrawals()
+        funds.settled *= now_ms < funds.declared_ms + _DECLARED_LIFE_MS
         funds.declared *= now_ms < funds.declared_ms + _DECLARED_LIFE_MS
         funds.surplus *= now_ms < funds.surplus_ms + _SURPLUS_LIFE_MS
         self.expected_equity = self._paid_in() + earned - funds.shortfall
@@ -192,40 +232,51 @@ class BalanceCheck:
             self._book_gap(amount)
             self.expected_equity = self._paid_in() + earned - funds.shortfall
 
-    def _begin(self, paid_in: float, members: list[int]) -> None:
-        """The account is taken as it stands, unless it has lost money since an upgrade."""
+    def _begin(self, paid_in: float) -> None:
+        """The account is taken as it stands, unless the books' money is missing from it."""
         funds, books = self._funds, self._account.books
         needed = sum(book.capital.stated - book.capital.withdrawn for book in books)
-        if funds.markets is None and paid_in < needed * (1 - _UNRECORDED):
+        if paid_in < needed * (1 - (_UNRECORDED if funds.markets is None else _UNFUNDED)):
             paid_in = needed
         else:
             funds.listed_from_ms = self._clock.now_ms()
-        funds.paid_in, funds.markets = paid_in / self._rate, members
+        funds.paid_in = paid_in / self._funds.base_rate
+        funds.markets = sorted(market.recorder.market_id for market in self._account.markets)
         self._share_withdrawals()
 
     def _is_confirmed(self) -> bool:
         """Money that was missing is given back at once; anything else waits for its explanation."""
         first, last = self._gaps[0], self._gaps[-1]
         lasted = (last.time_s - first.time_s) / self._settings.confirm_delay_s
-        if len(self._gaps) > 1 and (self._funds.shortfall if last.amount > 0 else 0):
+        if len(self._gaps) > 1 and self._is_a_return(last.amount):
             return lasted >= 1
         is_listed = self._listed_s > first.time_s + _PATIENCE / 2 * self._settings.confirm_delay_s
         is_searched = not any(live.reconciler.owes_search for live in self._markets())
         patience = _PATIENCE if is_listed and is_searched else _PATIENCE_IF_UNLISTED
-        if not all(live.is_priced_since(first.time_s) for live in self._markets()):
-            patience = _PATIENCE_IF_UNPRICED  # the gap may be a move that our quotes have missed
+        # The gap may be a move that our quotes have missed, and an account of nothing a bad answer.
+        is_priced = all(live.is_priced_since(first.time_s) for live in self._markets())
+        if not is_priced or (self.venue_equity or 0.0) <= 0:
+            patience = _PATIENCE_IF_UNPRICED
         return len(self._gaps) >= _FEWEST_READINGS and lasted >= patience
+
+    def _is_a_return(self, gain: float) -> bool:
+        funds = self._funds
+        is_soon = self._clock.now_ms() < funds.last_loss_ms + _RETURN_WITHIN_MS
+        least, most = min(funds.last_loss, funds.shortfall) / _LIKENESS, funds.shortfall * _LIKENESS
+        return is_soon and funds.declared <= 0 and 0 < least <= gain <= most
 
     def _book_gap(self, amount: float) -> None:
         funds = self._funds
-        returned = min(funds.shortfall, amount) if amount > 0 else 0.0
-        if returned:  # what is left may be no more than the error of the two measurements
+        returned = min(funds.shortfall, amount)
+        if self._is_a_return(amount):
+            # What is left may be no more than the error of the two measurements.
             is_whole = funds.shortfall - returned <= _NOTABLE * self._account.net_asset_value()
             self._give_back(funds.shortfall if is_whole else returned)
             return
-        declared = min(amount, funds.declared, key=abs) if amount * funds.declared > 0 else 0.0
+        declared = _common_part(amount, funds.declared)
         undone = -min(funds.surplus, declared - amount) if amount < 0 else 0.0
         funds.declared, funds.surplus = funds.declared - declared, funds.surplus + undone
+        funds.settled += declared
         rest = amount - declared - undone
         self._add_paid_in(declared + undone + max(rest, 0.0))
         if abs(rest) <= _NOTABLE * self._account.net_asset_value() and (declared or undone):
@@ -248,6 +299,7 @@ class BalanceCheck:
         )
         charged = min(loss if is_ours or whole <= 0 else loss * min(1, at_stake / whole), at_stake)
         funds.shortfall, funds.restored_ms = funds.shortfall + loss, self._restored_ms
+        funds.last_loss, funds.last_loss_ms = loss, self._clock.now_ms()
         detail = (
             f"The account has lost {loss:,.2f} that no trade, funding or transfer explains. The "
             f"books bear {charged:,.2f} of it. If it was a withdrawal, declare it with "
@@ -300,12 +352,13 @@ class BalanceCheck:
         prices = {x.instrument.spot_asset: x.position.price for x in holdings}
         prices[self._account.books[0].plan.currency] = 1.0
         amount = float(transfer.amount) * prices.get(transfer.currency, 0.0)
-        if amount * funds.declared > 0:
-            funds.declared -= min(amount, funds.declared, key=abs)
-        self._book_transfer(amount)
+        counted = _common_part(amount, funds.settled)
+        funds.settled -= counted
+        funds.declared -= _common_part(amount - counted, funds.declared)
+        self._book_transfer(amount - counted)
         kind = "deposit" if transfer.amount > 0 else "withdrawal"
         detail = f"The venue lists a {kind} of {abs(transfer.amount):,f} {transfer.currency}."
-        self._journal_transfer(transfer.id, "listed", amount, detail)
+        self._journal_transfer(transfer.id, "listed", amount - counted, detail)
 
     def _book_transfer(self, amount: float) -> None:
         """It may explain what has already been booked as a loss, or taken for a deposit."""
@@ -323,16 +376,16 @@ class BalanceCheck:
         self._recorder.event(EventKind.TRANSFER, kind, detail)
 
     def _paid_in(self) -> float:
-        return (self._funds.paid_in or 0.0) * self._rate
+        return (self._funds.paid_in or 0.0) * self._funds.base_rate
 
     def _add_paid_in(self, amount: float) -> None:
         if amount and self._funds.paid_in is not None:
-            self._funds.paid_in += amount / self._rate
+            self._funds.paid_in += amount / self._funds.base_rate
             self._share_withdrawals()
 
     def _share_withdrawals(self) -> None:
         """Hold the books' sizes and loss limits to the money that is left in the account."""
-        account, books = self._account, self._account.books
+        account, books, self._owes_shares = self._account, self._account.books, False
         equities = [max(book.equity(), 0.0) for book in books]
         claimed = sum(book.capital.stated + book.capital.unexplained for book in books)
         missing = max(0.0, claimed - self._paid_in() + self._funds.shortfall)
@@ -350,6 +403,10 @@ class BalanceCheck:
     def _describe(self, amount: float) -> str:
         kind = "deposit" if amount > 0 else "withdrawal"
         return f"a {kind} of {abs(amount):,.2f} {self._account.books[0].plan.currency}"
+
+
+def _common_part(amount: float, other: float) -> float:
+    return min(amount, other, key=abs) if amount * other > 0 else 0.0
 
 
 def _value(market: Market) -> float:

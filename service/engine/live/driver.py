@@ -66,6 +66,8 @@ class LiveDriver:
 
     async def trade(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
         self._on_decision = on_decision
+        if self.balance:
+            self.balance.settle_members()
         async with asyncio.TaskGroup() as group:
             period_s = self.account.plan.execution.mark_interval_s
             uptime = group.create_task(keep_uptime(self.account.journal.account, period_s))

@@ -106,3 +106,37 @@ def test_books_whose_capitals_add_up_to_more_than_the_account_are_refused(venue)
 
     with pytest.raises(UserError, match=r"holds 15,000\.00 \w+, less than .* capital of 20,000"):
         simulate(start())
+
+
+@scene("ibkr", target=0.5, risk=NO_DAILY_LIMIT)
+async def test_a_declared_deposit_does_not_undo_an_unexplained_loss(rig):
+    rig.trend = 0.99995
+    rig.transfer(-1000, is_known=False)
+    await sleep(120)
+    rig.transfer(1000)
+    await sleep(120)
+    assert rig.told("unexplained-loss") == ["booked"]
+    assert rig.drawdown > 0.1
+
+
+@scene("bybit", target=0.4, risk=NO_DAILY_LIMIT)
+async def test_a_withdrawal_that_is_declared_and_later_listed_counts_once(rig):
+    rig.spell("error", "transfers")
+    rig.command("transfer", amount=-5000.0)
+    rig.transfer(-5000)
+    await sleep(150)
+    await rig.calms(at_least_s=90)
+    assert (rig.told("transfer"), rig.told("unexplained-loss")) == (["declared", "listed"], [])
+    assert float(rig.held) == pytest.approx(20, rel=0.1)
+
+
+@scene("bybit", "okx", target=1)
+async def test_with_no_quotes_and_no_bars_the_venues_value_of_the_account_is_the_mark(rig):
+    await sleep(40)
+    rig.world.set_feed(rig.listing, "stalled")
+    rig.spell("stale", "prices")
+    rig.move(0.97)
+    await sleep(45)
+    assert rig.drawdown == pytest.approx(0.03, abs=0.002)
+    await rig.calms(at_least_s=30)
+    assert (rig.told("unexplained-loss"), rig.held > 0) == ([], True)
