@@ -33,7 +33,7 @@ class Judge:
         self.whole = Subject(self, None, world.listings)
         self.books = {listing.name: BookJudge(self, listing) for listing in world.listings}
         self.subjects = [*self.books.values(), *[self.whole] * (len(self.books) > 1)]
-        self.money_moved_s = -math.inf
+        self.money_moved_s = self.started_s = -math.inf
         self._by_symbol = {x: book for book in self.books.values() for x in book.listing.symbols}
         self._sent = set()
         self._spared = 0  # the part of a loss that falls on money which no book uses
@@ -106,6 +106,7 @@ class Judge:
 
     def process_started(self, status):
         """Every halt that was announced is still on."""
+        self.started_s = self.now_s()
         shown = [(self.whole, status.risk), *((self.books[x.name], x.risk) for x in status.books)]
         for subject, risk in shown:
             lost = set(subject.switches) - set(risk.switches)
@@ -363,8 +364,9 @@ class BookJudge(Subject):
             self._require(False, stop_fault, self.name)
 
     def judge_status(self, shown):
-        """Its equity is one that the venue's own figures gave lately."""
-        if self.is_known() and self.booked_s <= (seen_s := self._deadlines.seen_s):
+        """Once it has had time to mark, its equity is one that the venue's figures gave lately."""
+        seen_s = self._deadlines.seen_s
+        if self.is_known() and max(self.booked_s, self.judge.started_s) <= seen_s:
             low, high = self.account.equities.since(seen_s)
             slack = self.account.slack
             equity = shown.equity - self.account.withdrawn

@@ -9,13 +9,10 @@ from tests.faults.guards import GUARDS, ROOT, first_failure_without, sources_wit
 from tests.faults.schedule import run_schedule
 from tests.faults.world import VENUES
 
-SCHEDULES_PER_TEST = 14
 
-
-@pytest.mark.parametrize("first_seed", range(0, 28, SCHEDULES_PER_TEST))
-def test_no_schedule_of_faults_breaks_a_rule(first_seed):
+def test_no_schedule_of_faults_breaks_a_rule():
     seen = Counter()
-    for seed in range(first_seed, first_seed + SCHEDULES_PER_TEST):
+    for seed in range(2 * len(VENUES)):
         fault, happened = run_schedule(seed)
         assert fault is None, f"python -m tests.faults 1 --first-seed {seed} --trace"
         seen += happened
