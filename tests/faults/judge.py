@@ -387,6 +387,9 @@ class BookJudge(Subject):
         stops, market = self.stops(), self.listing.markets[0]
         if (held > 0 and held * unit_value * 0.8 < equity - lowest) or equity < highest * 1.004:
             return  # no likely price reaches the limit, or the price is at it already
+        if self._world.name == "binance":  # it takes no stop outside its price band
+            reach = 0.85 * float(market.price_band) * held * unit_value
+            highest = max(highest, equity - reach)
         covered = -float(sum(stop.quantity for stop in stops)) / held
         if covered < 1 - max(float(market.lot_step) / abs(held), SLACK):
             yield f"position without its stop: {covered:.0%} is covered"
