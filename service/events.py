@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 State = TypeVar("State")
 
+REMOVED, RESTORED = "removed", "restored"  # a book, from or to the configuration
+
 
 class EventKind(StrEnum):
     SWITCH_ON = "switch-on"  # the subject is a Switch
@@ -24,6 +26,7 @@ class EventKind(StrEnum):
     SETTING_CHANGED = "setting-changed"  # the subject is its key, such as books.main.leverage
     DOWNTIME = "downtime"  # told at its end; the subject is its beginning, in UTC milliseconds
     BARS_MISSED = "bars-missed"  # the subject is the market
+    BOOK_CHANGED = "book-changed"  # subjects: capital, strategy, name, removed, restored
     ROLL = "roll"  # the subject is the new contract
     # Something that a reader of the result must know. Subjects: in-sample, few-lots, calendar,
     # short-history, data, retired.

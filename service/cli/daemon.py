@@ -50,24 +50,33 @@ def init(
 
 
 def check(config: options.Config = options.DEFAULT_CONFIG) -> None:
-    """Try everything that a start would, sending no order and leaving the journal as it is.
+    """Predict a start, sending no order and changing nothing.
+
+    It exits with 1 if the daemon would start but a book could not trade, and with 2 if the start
+    would be refused.
 
     Example: tillerd check --config tillerd.toml
     """
     import asyncio
 
     from service.engine.daemon import open_daemon
+    from service.engine.rehearsal import rehearse
     from service.monitoring.monitor import Monitor
 
     settings = _load(config)
 
-    async def rehearse() -> list[str]:
+    async def predict() -> bool:
         async with open_daemon(settings, rehearsal=True) as daemon:
             Monitor(daemon, settings.state_dir, settings.metrics, settings.mqtt, settings.notify)
             stakes = _stakes(settings, daemon.driver.account.plan.account)
-            return [*daemon.findings, f"Ready to run in {settings.mode} mode, with {stakes}."]
+            notes, obstacles = await rehearse(settings, daemon.driver)
+        how = f"in {settings.mode} mode, with {stakes}"
+        verdict = f"NOT READY. It would start {how}, but:" if obstacles else f"Ready to run {how}."
+        typer.echo("\n".join([*daemon.findings, *notes, verdict, *(f"  {x}" for x in obstacles)]))
+        return not obstacles
 
-    typer.echo("\n".join(asyncio.run(rehearse())))
+    if not asyncio.run(predict()):
+        raise typer.Exit(1)
 
 
 def run(config: options.Config = options.DEFAULT_CONFIG) -> None:

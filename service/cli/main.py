@@ -61,6 +61,7 @@ for command in (
     status.status,
     operate.halt,
     operate.resume,
+    operate.capital,
     operate.transfer,
     report.report,
     audit.audit,

@@ -1,4 +1,4 @@
-"""`tillerd halt`, `resume` and `transfer`. They import little: an operator is in a hurry."""
+"""Commands to a daemon, such as `tillerd halt`. They import little: an operator is in a hurry."""
 
 import json
 import math
@@ -24,6 +24,7 @@ from service.journal.database import is_locked, open_for_commands
 
 _REPLY_PATIENCE_S = 15
 _LONGEST_NOTE = 500
+_LEAST_CAPITAL, _MOST_CAPITAL = 1e-9, 1e15
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,33 @@ def transfer(
     amount = deposit or -amounts[0]
     command = Command("transfer", wall_ms(), reason=_one_line(reason), amount=amount)
     send(used_state_folder(config), command)
+
+
+def capital(
+    amount: Annotated[
+        float, typer.Argument(metavar="AMOUNT", help="The new capital, in the book's currency.")
+    ],
+    config: options.Config = options.DEFAULT_CONFIG,
+    book: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which book, where there are several.")
+    ] = None,
+) -> None:
+    """Change a book's capital, keeping its history.
+
+    Its equity becomes AMOUNT plus its profit so far, and its position follows. Its drawdown and
+    its halts stay as they are. In live mode the account must already hold the money.
+
+    Example: tillerd capital 250000 --book trend
+    """
+    if not _LEAST_CAPITAL <= amount <= _MOST_CAPITAL:
+        raise UserError(
+            f"A capital must be above 0 and at most {_MOST_CAPITAL:,.0f}. To stop a book, "
+            "use `tillerd halt`."
+        )
+    folder = used_state_folder(config)
+    if book is None and len({each["name"] for each in read_status(folder)["books"]}) > 1:
+        raise UserError("There are several books. Name one with --book.")
+    send(folder, Command("capital", wall_ms(), book, amount=amount))
 
 
 def send(folder: Path, command: Command) -> bool:

@@ -8,12 +8,12 @@ from service.status import Status
 
 @dataclass(frozen=True)
 class Command:
-    action: Literal["halt", "hold", "resume", "promote", "rollback", "transfer"]
+    action: Literal["halt", "hold", "resume", "promote", "rollback", "transfer", "capital"]
     issued_ms: int  # on the wall clock. A resume clears no switch that latched after this.
     book: str | None = None  # None for every book and the account
     model: str | None = None  # the id to promote
     reason: str = ""
-    amount: float = 0.0  # of a transfer: positive for a deposit
+    amount: float = 0.0  # the new capital, or a transfer, which is positive for a deposit
 
 
 @dataclass(frozen=True)

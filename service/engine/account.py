@@ -1,6 +1,6 @@
 """The account: one journal, its books, and the switches and loss limits over all of them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from decimal import Decimal
 from secrets import randbits
@@ -9,7 +9,7 @@ from adapters.support.wording import listed
 from service.config.specs import BookPlan, RunPlan
 from service.engine.book import Book, Market
 from service.errors import UserError
-from service.events import EventKind
+from service.events import REMOVED, RESTORED, Event, EventKind
 from service.execution.holding import Ledger
 from service.execution.orders import OrderState
 from service.journal.reading import StoredMarket, read_markets, read_state, read_terms
@@ -17,8 +17,9 @@ from service.journal.settings import record_settings
 from service.journal.writer import Journal
 from service.models.store import ModelStore
 from service.portfolio.account import Position
+from service.risk.caps import has_drifted
 from service.risk.loss_limits import LossGuard, rescale
-from service.risk.switches import Switches
+from service.risk.switches import HOLD, Switches
 from service.status import RiskStatus
 
 
@@ -41,6 +42,9 @@ class Account:
         self.switches = Switches(journal.account)
         self.losses = LossGuard(journal.account, self.switches, 0.0, plan.risk.account_limits)
         self.books: list[Book] = []
+        # In live mode, it refuses to add more capital than the venue shows.
+        self.require_funds: Callable[[Book, float], None] = lambda _book, _added: None
+        self._renamed: dict[int, str] = {}
         self._members = journal.account.track("members", Members())
         self._stored_books = read_terms(journal.connection)
         self._stored_markets = read_markets(journal.connection)
@@ -56,16 +60,30 @@ class Account:
 
     def stored_markets(self, book: str) -> list[StoredMarket]:
         """Return the markets that a book has had. A new book has none."""
-        return [x for x in self._stored_markets if self._stored_books[x.book].name == book]
+        return [x for x in self._stored_markets if self._name_of(x.book) == book]
 
     def add_book(self, plan: BookPlan, capital: Decimal) -> Book:
-        """A book that states no capital keeps the one it began with."""
-        if plan.capital is None and (earlier := self.stored_markets(plan.name)):
-            capital = Decimal(self._stored_books[earlier[0].book].capital)
+        """`capital` is for a new book. One that has run goes on from its journal."""
         self._check_neighbours(plan)
+        stored = self.stored_markets(plan.name) or self._take_over(plan)
         self._check_markets_stay(plan)
-        self.books.append(Book(plan, capital, self.plan, self.journal, self.switches, self.store))
+        earlier = self._stored_books[stored[0].book] if stored else None
+        capital = Decimal(earlier.capital) if earlier else capital
+        self.books.append(
+            Book(plan, capital, self.plan, self.journal, self.switches, self.store, earlier)
+        )
         return self.books[-1]
+
+    def change_capital(self, book: Book, amount: float, cause: str) -> None:
+        """The change is neither profit nor loss. If this raises, nothing has changed."""
+        added, more = amount - book.capital.stated, book.change_of_stake(amount)
+        if added > 0:
+            self.require_funds(book, added)
+        elif more < 0:
+            _check_cut(book, amount, book.losses.limits.equity + more)
+        if added:
+            book.change_capital(amount, cause)
+            rescale(self.losses.limits, self.losses.limits.equity + more)
 
     def left_behind(self) -> list[StoredMarket]:
         """Return the markets that are no longer configured, but have a position or an order."""
@@ -90,6 +108,8 @@ class Account:
                 "be traded. Whatever is left of it at the venue is no longer watched."
             )
             self.journal.account.event(EventKind.NOTICE, "retired", detail)
+        self._follow_configured_capital()
+        self._note_departures()
         self._settle_members()
         if self.plan.settings:
             record_settings(self.journal, self.plan.settings)
@@ -116,6 +136,42 @@ class Account:
         alone = len(self.books) == 1
         on = self.switches.anywhere() if alone else self.switches.in_force
         return guard.status(capital, withdrawn, on)
+
+    def _name_of(self, book_id: int) -> str:
+        return self._renamed.get(book_id) or self._stored_books[book_id].name
+
+    def _take_over(self, plan: BookPlan) -> list[StoredMarket]:
+        """A new name on the markets and interval of a book of the last start is that book."""
+        names = {instrument.name for instrument in plan.instruments}
+        for book_id, terms in self._stored_books.items():
+            own = [x for x in self._stored_markets if x.book == book_id]
+            traded = {x.terms.name for x in own if x.id in self._members.markets}
+            if traded == names and terms.interval_ms == plan.interval_ms:
+                self.journal.rename_book(terms.name, plan.name)
+                self._renamed[book_id] = plan.name
+                return own
+        return []
+
+    def _follow_configured_capital(self) -> None:
+        """Cuts come first, since another book may be given what they free."""
+        for book in sorted(self.books, key=lambda x: float(x.next_capital) - x.capital.stated):
+            self.change_capital(book, float(book.next_capital), "The configuration changed")
+            configured = book.plan.capital
+            book.changes.configured_capital = configured or book.changes.configured_capital
+            if configured and float(configured) != book.capital.stated:
+                book.news.append(
+                    f"It keeps the capital that `tillerd capital` set, {book.capital.stated:,.15g}"
+                    f", although the configuration still says {configured:,f}."
+                )
+
+    def _note_departures(self) -> None:
+        """A report must know that a removed book's halt is over, and is back if the book is."""
+        before = {x.book for x in self._stored_markets if x.id in self._members.markets}
+        now = {book.recorder.book_id or 0 for book in self.books}
+        for book_id in sorted((before ^ now) & self._stored_books.keys()):
+            name, change = self._name_of(book_id), RESTORED if book_id in now else REMOVED
+            kind, detail = EventKind.BOOK_CHANGED, f"Book {name!r} was {change}."
+            self.journal.record(Event(self.journal.clock(), name, kind, change, detail), book_id)
 
     def _settle_members(self) -> None:
         """A book that came or went is neither profit nor loss."""
@@ -163,3 +219,19 @@ class Account:
         orders = read_state(connection, f"{scope}/orders", OrderState)
         holds = ledger is not None and abs(ledger.position) >= Decimal(market.terms.lot_step)
         return holds or bool(orders and orders.working)
+
+
+def _check_cut(book: Book, amount: float, equity: float) -> None:
+    name = book.plan.name
+    if equity <= 0:
+        raise UserError(
+            f"Book {name!r} has lost {amount - equity:,.2f}, so a capital of {amount:,.15g} would "
+            "leave it nothing. Give it more than that loss."
+        )
+    for market in book.markets:
+        rules, position = market.holding.rules, market.holding.position
+        if market.switches.bits & HOLD and has_drifted(rules, position, position.lots, equity):
+            raise UserError(
+                f"Book {name!r} is held with a position that is too large for a capital of "
+                f"{amount:,.15g}. Keep its present capital until it has been resumed."
+            )

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from adapters.bars import Bar
 from adapters.catalogue import specification_of
-from adapters.market import Instrument
+from adapters.market import Instrument, to_decimal
 from adapters.times.hours import DAY_MS
 from adapters.times.wall_clock import utc_moment
 from service.config.specs import BookPlan, RunPlan
@@ -14,7 +14,14 @@ from service.events import EventKind
 from service.execution.holding import Holding
 from service.execution.orders import OrderState
 from service.execution.planning import limit_names
-from service.journal.rows import BookTerms, Decision, MarketTerms
+from service.journal.rows import (
+    BookChanges,
+    BookTerms,
+    CapitalChange,
+    Decision,
+    FormerStrategy,
+    MarketTerms,
+)
 from service.journal.writer import Journal, Recorder
 from service.models.registry import ModelRegistry
 from service.models.store import ModelStore
@@ -22,7 +29,7 @@ from service.portfolio import account
 from service.portfolio.account import Capital
 from service.portfolio.allocation import RiskBudget, Stake
 from service.portfolio.sizing import FEW_LOTS
-from service.risk.loss_limits import LossGuard
+from service.risk.loss_limits import LossGuard, rescale
 from service.risk.switches import Switches
 from service.status import Switch
 from strategies.signals import typical_forecast
@@ -93,13 +100,21 @@ class Book:
         journal: Journal,
         account_switches: Switches,
         store: ModelStore | None,
+        earlier: BookTerms | None = None,
     ) -> None:
+        """`capital` is what it began with, and `earlier` its terms at the last start."""
         self.plan = plan
-        self.recorder = journal.open_book(_book_terms(plan, capital, run))
+        self.news: list[str] = []  # what this start has changed or taken over
+        terms = _book_terms(plan, capital, run)
+        self.recorder = journal.open_book(terms)
+        self.changes = self.recorder.track("changes", BookChanges(capital))
         self.capital = self.recorder.track("capital", Capital(float(capital), plan.fixed_capital))
         self.switches = Switches(self.recorder, account_switches)
         self.losses = LossGuard(self.recorder, self.switches, float(capital), run.risk.book_limits)
-        self.models = ModelRegistry(plan, self.recorder, store, is_backtest=journal.simulated)
+        is_new = earlier is not None and earlier.strategy != terms.strategy
+        self.models = ModelRegistry(
+            plan, self.recorder, store, is_backtest=journal.simulated, is_new_strategy=is_new
+        )
         lookback = self.models.policy.lookback_bars if self.models.policy else 0
         collar = run.execution.collar_bps / 10_000 if run.mode == "live" else Decimal(0)
         self.markets = []
@@ -109,12 +124,21 @@ class Book:
             self.markets.append(Market(recorder, holding, self.switches, lookback))
         classes = [instrument.asset_class for instrument in plan.instruments]
         self.stakes = [Stake(classes.index(each)) for each in classes]
+        if earlier:
+            self._follow(earlier, terms)
 
     def budget(self) -> RiskBudget:
         plan, policy = self.plan, self.models.policy
         typical = typical_forecast(policy, self.models.model) if policy else 1.0
         target = plan.target_volatility or 0.0
         return RiskBudget(target, float(plan.leverage), typical, plan.patience_ms)
+
+    @property
+    def next_capital(self) -> Decimal:
+        """Only a `capital` that was edited since the last start outranks `tillerd capital`."""
+        configured = self.plan.capital
+        is_edited = configured != self.changes.configured_capital
+        return configured if configured and is_edited else to_decimal(self.capital.stated)
 
     def equity(self) -> float:
         holdings = [market.holding for market in self.markets]
@@ -127,6 +151,29 @@ class Book:
             market.holding.position.is_due = True
             cleared += market.switches.resume(issued_ms)
         return cleared
+
+    def change_capital(self, amount: float, cause: str) -> None:
+        """Keep the profit and the drawdown. A cut first gives up what was already withdrawn."""
+        capital, added = self.capital, amount - self.capital.stated
+        limits, before = self.losses.limits, self.losses.limits.equity
+        rescale(limits, before + self.change_of_stake(amount))
+        self.changes.capital.append(CapitalChange(self._decided_ms(), added))
+        self._note("capital", f"{cause} the capital from {capital.stated:,.15g} to {amount:,.15g}.")
+        capital.stated, capital.withdrawn = amount, max(0.0, capital.withdrawn + min(added, 0.0))
+        scale = limits.equity / before if before > 0 else 0.0
+        for position in (market.holding.position for market in self.markets):
+            position.is_due = True
+            position.allotted_lots = float(round(position.allotted_lots * scale))
+
+    def change_of_stake(self, capital: float) -> float:
+        """Return what that capital would add to the money at stake."""
+        added = capital - self.capital.stated
+        return added if added > 0 else min(0.0, added + self.capital.withdrawn)
+
+    def awaits_new_strategy(self, market: Market) -> bool:
+        """Say whether the strategy has changed since the market's last decision."""
+        former, market_id = self.changes.strategies, market.recorder.market_id
+        return bool(former) and former[-1].decided_ms.get(market_id) == market.decision_ms
 
     def judge_model_age(self, *, is_old: bool) -> None:
         models = self.models
@@ -160,6 +207,29 @@ class Book:
             )
         if warning := self.few_lots_warning(market, price):
             self.recorder.event(EventKind.NOTICE, "few-lots", warning)
+
+    def _follow(self, earlier: BookTerms, terms: BookTerms) -> None:
+        if earlier.name != terms.name:
+            self._note("name", f"Book {earlier.name!r} is now named {terms.name!r}.")
+        if (before := _method(earlier)) != (now := _method(terms)):
+            former = earlier.strategy, earlier.preset, earlier.options
+            self.changes.strategies.append(FormerStrategy(self._decided_ms(), *former))
+            self._note("strategy", f"The strategy changed from {before} to {now}.")
+            for market in self.markets:  # the position waits for the new one's first decision
+                market.holding.position.has_target = False
+
+    def _note(self, subject: str, detail: str) -> None:
+        self.news.append(detail)
+        self.recorder.event(EventKind.BOOK_CHANGED, subject, detail)
+
+    def _decided_ms(self) -> dict[int, int]:
+        return {market.recorder.market_id: market.decision_ms for market in self.markets}
+
+
+def _method(terms: BookTerms) -> str:
+    preset = {} if terms.preset == "default" else {"preset": terms.preset}
+    changed = ", ".join(f"{k} = {v}" for k, v in sorted((preset | terms.options).items()))
+    return f"{terms.strategy} ({changed})" if changed else terms.strategy
 
 
 def _book_terms(plan: BookPlan, capital: Decimal, run: RunPlan) -> BookTerms:

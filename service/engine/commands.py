@@ -2,6 +2,7 @@
 
 import math
 
+from adapters.errors import VenueError
 from service.control.commands import Command, Reply
 from service.engine.account import Account
 from service.engine.book import Book
@@ -23,9 +24,11 @@ def obey(driver: Driver, command: Command) -> Reply:
             reply = _halt(account, command, books)
         elif command.action == "transfer":
             reply = _declare_transfer(driver, command)
+        elif command.action == "capital":
+            reply = _change_capital(account, command, _only(books))
         else:
-            reply = _change_model(account, command, books)
-    except (UserError, StrategyError) as error:
+            reply = _change_model(account, command, _only(books))
+    except (UserError, StrategyError, VenueError) as error:
         return Reply(False, str(error))
     driver.wake()
     return reply
@@ -75,12 +78,30 @@ def _declare_transfer(driver: Driver, command: Command) -> Reply:
     return Reply(True, driver.balance.declare(command.amount, command.reason))
 
 
-def _change_model(account: Account, command: Command, books: list[Book]) -> Reply:
+def _only(books: list[Book]) -> Book:
     if len(books) > 1:
         raise UserError("There are several books. Name one with --book.")
-    models = books[0].models
+    return books[0]
+
+
+def _change_capital(account: Account, command: Command, book: Book) -> Reply:
+    account.change_capital(book, command.amount, "The operator changed")
+    amount = f"{command.amount:,.15g} {book.plan.currency}".rstrip()
+    equity = book.losses.limits.equity + book.capital.withdrawn
+    message = f"Book {book.plan.name} has a capital of {amount}, and an equity of {equity:,.2f}."
+    if NEEDS_RESUME.isdisjoint(book.switches.anywhere()):
+        message += " Its position follows as soon as it can trade."
+    else:
+        message += " It stays halted until `tillerd resume`."
+    prices = ((market, market.holding.position.price) for market in book.markets)
+    warnings = (book.few_lots_warning(market, price) for market, price in prices if price)
+    return Reply(True, " ".join([message, *filter(None, warnings)]))
+
+
+def _change_model(account: Account, command: Command, book: Book) -> Reply:
+    models = book.models
     if command.model and account.store:
         models.promote(account.store.load(command.model), "The operator promoted it.")
     else:
         models.roll_back()
-    return Reply(True, f"Model {models.label} now serves {books[0].plan.name}.")
+    return Reply(True, f"Model {models.label} now serves {book.plan.name}.")

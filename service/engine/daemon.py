@@ -189,6 +189,10 @@ async def run_daemon(settings: Settings, clock: Clock = wall_ms) -> None:
         async with monitor:
             for finding in daemon.findings:
                 _log.info("preflight", detail=finding)
+            for book in daemon.driver.account.books:
+                for switch, latch in book.switches.anywhere().items():
+                    detail = f"{book.plan.name}: Switch {switch} is on: {latch.reason}"
+                    _log.info("preflight", detail=detail)
             _log.info("started", mode=settings.mode, state_dir=str(settings.state_dir))
             await daemon.serve(monitor.heartbeat, monitor.observe_decision)
             _log.info("stopped" if daemon.stopped_early else "finished")

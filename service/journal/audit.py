@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from adapters.bars import Bar, Bars
-from service.journal.reading import read_markets, read_terms
-from service.journal.rows import BookTerms
+from service.journal.reading import read_changes, read_markets, read_terms
+from service.journal.rows import BookTerms, FormerStrategy
 from service.journal.tables import read_table
 from service.models.store import ModelStore
 from service.models.windows import adjusted_prices
@@ -41,6 +41,7 @@ class Audit:
 def audit(connection: sqlite3.Connection, folder: Path, progress: Progress) -> Audit:
     connection.execute("BEGIN")  # one snapshot, while a daemon may be writing
     books, markets = read_terms(connection), read_markets(connection)
+    changes = read_changes(connection)
     decisions = read_table(connection, "decisions", ("market", "time_ms", "model", "target"))
     bars = read_table(connection, "bars")
     connection.execute("END")
@@ -51,11 +52,12 @@ def audit(connection: sqlite3.Connection, folder: Path, progress: Progress) -> A
         name = terms.name if alone else f"{terms.name} {market.name}"
         columns = bars.filter(own).select(Bar._fields)
         history = Bars(terms.interval_ms, *(column.to_numpy() for column in columns))
-        for batch, recomputed in _recompute(terms, decisions.filter(own), history, folder):
+        spans = _by_strategy(decisions.filter(own), market_id, changes[book_id].strategies, terms)
+        for batch, recomputed in (x for span in spans for x in _recompute(*span, history, folder)):
             progress(result.decisions, decisions.height)
             result.decisions += batch.height
             for row in np.flatnonzero(~_agree(batch["target"].to_numpy(), recomputed)).tolist():
-                _, time_ms, model, journaled = batch.row(row)
+                _, time_ms, model, journaled, _ = batch.row(row)
                 target = None if math.isnan(recomputed[row]) else float(recomputed[row])
                 result.differences.append(Difference(name, time_ms, model, journaled, target))
     return result
@@ -65,15 +67,31 @@ def _agree(journaled: Floats, recomputed: Floats) -> "np.ndarray[tuple[int], np.
     return np.isclose(journaled, recomputed, rtol=0, atol=TARGET_TOLERANCE, equal_nan=True)
 
 
+def _by_strategy(
+    decisions: pl.DataFrame, market_id: int, former: list[FormerStrategy], terms: BookTerms
+) -> Iterator[tuple[FormerStrategy | BookTerms, pl.DataFrame]]:
+    # Each decision starts from the journaled one before it, so that one fault shows once.
+    rest = decisions.with_columns(previous=pl.col("target").forward_fill().shift().fill_null(0.0))
+    for each in former:
+        count = rest["time_ms"].search_sorted(each.decided_ms.get(market_id, 0), side="right")
+        if count:
+            yield each, rest[:count]
+        rest = rest[count:]
+    yield terms, rest
+
+
 def _recompute(
-    terms: BookTerms, decisions: pl.DataFrame, bars: Bars, folder: Path
+    terms: FormerStrategy | BookTerms, decisions: pl.DataFrame, bars: Bars, folder: Path
 ) -> Iterator[tuple[pl.DataFrame, Floats]]:
     """Yield batches of decisions that one model made, each with the targets that it gives now."""
     strategy, store = load_strategy(terms.strategy, terms.preset, terms.options), ModelStore(folder)
-    # Each decision starts from the journaled one before it, so that one fault shows once.
-    previous = decisions["target"].forward_fill().shift().fill_null(0.0).to_numpy()
+    previous = decisions["previous"].to_numpy()
     start = 0
     for count, model in decisions["model"].rle().struct.unnest().iter_rows():
+        if strategy.learns and model == strategy.name:  # it had yet to train its first model
+            yield decisions[start : start + count], np.full(count, np.nan)
+            start += count
+            continue
         policy = strategy.policy(store.load(model) if strategy.learns else None)
         for first in range(start, start + count, _BATCH_DECISIONS):
             batch = decisions[first : min(first + _BATCH_DECISIONS, start + count)]

@@ -41,12 +41,19 @@ def rehearsal_copy(folder: Path) -> sqlite3.Connection:
     if (folder / JOURNAL_NAME).exists():
         with closing(open_readonly(folder)) as original:
             original.execute("BEGIN")
-            for table in ("run", "books", "markets", "state"):
+            for table in ("run", "books", "markets", "state", "commands"):
                 for row in original.execute(f"SELECT * FROM {table}"):  # noqa: S608
                     marks = ", ".join("?" * len(row))
                     copy.execute(f"INSERT INTO {table} VALUES ({marks})", row)  # noqa: S608
         copy.commit()
     return copy
+
+
+def needs_migration(folder: Path) -> bool:
+    if not (folder / JOURNAL_NAME).exists():
+        return False
+    with closing(open_readonly(folder)) as connection:
+        return _format_of(connection, folder / JOURNAL_NAME) < FORMAT_VERSION
 
 
 def open_readonly(folder: Path) -> sqlite3.Connection:

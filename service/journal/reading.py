@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Callable
+from decimal import Decimal
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from service.errors import UserError
 from service.events import State
-from service.journal.rows import BookTerms, MarketTerms
+from service.journal.rows import BookChanges, BookTerms, MarketTerms
 
 state_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -35,6 +36,14 @@ def read_terms(connection: sqlite3.Connection) -> dict[int, BookTerms]:
 def read_markets(connection: sqlite3.Connection) -> list[StoredMarket]:
     rows = connection.execute("SELECT id, book, terms FROM markets ORDER BY id")
     return [StoredMarket(row[0], row[1], MarketTerms(**json.loads(row[2]))) for row in rows]
+
+
+def read_changes(connection: sqlite3.Connection) -> dict[int, BookChanges]:
+    return {
+        book_id: read_state(connection, f"book/{book_id}/changes", BookChanges)
+        or BookChanges(Decimal(terms.capital))
+        for book_id, terms in read_terms(connection).items()
+    }
 
 
 def read_state(connection: sqlite3.Connection, key: str, kind: type[State]) -> State | None:

@@ -25,7 +25,7 @@ class BookTerms:
     name: str
     instrument: str  # or how many there are
     currency: str  # empty for a plain file
-    capital: str  # decimal text
+    capital: str  # decimal text: what it began with
     interval_ms: int
     zone: str  # in which to show its bars
     strategy: str
@@ -39,6 +39,29 @@ class BookTerms:
     options: dict[str, Any] = field(default_factory=dict)  # the strategy's changed settings
     target_volatility: float | None = None
     leverage: float | None = None  # the cap on gross exposure
+
+
+@dataclass(frozen=True)
+class CapitalChange:
+    decided_ms: dict[int, int]  # by market, the last bar that was decided on before it
+    amount: float  # added
+
+
+@dataclass(frozen=True)
+class FormerStrategy:
+    decided_ms: dict[int, int]  # by market, the last bar that it decided on
+    strategy: str
+    preset: str
+    options: dict[str, Any]
+
+
+@dataclass
+class BookChanges:
+    """How a book came to differ from what it began as. It is the state `book/N/changes`."""
+
+    configured_capital: Decimal  # at the last start, which `tillerd capital` may have outdated
+    capital: list[CapitalChange] = field(default_factory=list)
+    strategies: list[FormerStrategy] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from service.journal.rows import (
 Clock = Callable[[], int]  # UTC milliseconds
 
 # Past rows would be misread if one of these changed.
-_BOUND_TERMS = ("instrument", "multiplier", "interval_ms", "strategy", "capital")
+_BOUND_TERMS = ("instrument", "multiplier", "interval_ms")
 
 _log = structlog.get_logger()
 
@@ -72,6 +72,15 @@ class Journal:
         book_id = self._store_terms("books", terms.name, {"name": terms.name}, asdict(terms))
         self._recorders.append(Recorder(self, f"book/{book_id}", self.account, book_id, terms.name))
         return self._recorders[-1]
+
+    def rename_book(self, old: str, new: str) -> None:
+        """A command that waits for the book, such as a halt, follows it."""
+        self.connection.execute("UPDATE books SET name = ? WHERE name = ?", (new, old))
+        self.connection.execute(
+            "UPDATE commands SET request = json_set(request, '$.book', ?) "
+            "WHERE reply IS NULL AND json_extract(request, '$.book') = ?",
+            (new, old),
+        )
 
     def open_market(self, book: "Recorder", terms: MarketTerms) -> "Recorder":
         keys = {"book": book.book_id, "name": terms.name}

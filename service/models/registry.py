@@ -41,13 +41,21 @@ class RegistryState:
 
 class ModelRegistry:
     def __init__(
-        self, plan: BookPlan, log: EventLog, store: ModelStore | None, *, is_backtest: bool
+        self,
+        plan: BookPlan,
+        log: EventLog,
+        store: ModelStore | None,
+        *,
+        is_backtest: bool,
+        is_new_strategy: bool = False,
     ) -> None:
         self._plan = plan
         self._log = log
         self._is_backtest = is_backtest
         self._store = store
         self._state = log.track("models", RegistryState())
+        if is_new_strategy:
+            vars(self._state).update(vars(RegistryState(outcomes=self._state.outcomes)))
         self.every_days, self.window_days, self.fewest_days = plan.schedule
         self.max_age_days = plan.retrain.max_age_days or (
             5 * self.every_days + 10 if self.every_days else None

@@ -21,6 +21,7 @@ _FAULTS = (
     EventKind.RETRAIN_FAILED,
 )
 _ALWAYS = (
+    EventKind.BOOK_CHANGED,
     EventKind.EXIT_OVERDUE,
     EventKind.OUTSIDE_TRADE,
     EventKind.TRANSFER,

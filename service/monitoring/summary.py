@@ -37,12 +37,14 @@ def _book_lines(markets: list[BookStatus], earlier: list[BookStatus]) -> list[st
         )
 
     book, risk = markets[0], markets[0].risk
+    before = earlier[0].risk
+    profit = risk.equity - risk.capital - (before.equity - before.capital)
     return [
         f"{book.name} ({book.strategy}, model {book.model.id or 'none'})",
         f"Equity {risk.equity:,.2f} {book.currency}".rstrip()
-        + f", {risk.equity / risk.capital - 1:+.2%} in all, {_drawdown(risk)}",
+        + f", {risk.equity / risk.capital - 1:+.2%} on its capital, {_drawdown(risk)}",
         *map(_holding_line, markets),
-        f"This period: profit {risk.equity - earlier[0].risk.equity:+,.2f}, "
+        f"This period: profit {profit:+,.2f}, "
         f"fills {change('fills'):.0f}, costs {change('fees') + change('slippage'):,.2f}, "
         f"errors {change('errors'):.0f}",
         *(f"{switch}: {reason}" for switch, reason in risk.switches.items()),

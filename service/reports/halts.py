@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from service.events import EventKind
+from service.events import REMOVED, RESTORED, EventKind
 from service.reports.record import RecordedEvent, Track
 from service.status import NEEDS_RESUME, Switch
 
@@ -40,6 +40,9 @@ def halts_in(events: Sequence[RecordedEvent]) -> list[Halt]:
             halts.append(still_on[key])
         elif event.kind == EventKind.SWITCH_OFF and key in still_on:
             still_on.pop(key).cleared_ms = event.time_ms
+        elif event.kind == EventKind.BOOK_CHANGED and event.subject in (REMOVED, RESTORED):
+            for halt in (each for each in still_on.values() if each.book == event.book):
+                halt.cleared_ms = event.time_ms if event.subject == REMOVED else None
     return halts
 
 
@@ -68,6 +71,8 @@ def until_flat(track: Track, halt: Halt) -> Track:
     curve = track.curve.first(end)
     # Whatever dust or a late fee did afterwards is still part of the result.
     equity = np.append(curve.equity[:-1], track.curve.equity[-1])
+    if curve.added is not None and track.curve.added is not None:
+        equity[-1] -= track.curve.added[-1] - curve.added[-1]
     return replace(
         track,
         time_ms=track.time_ms[:end],

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from service.errors import UserError
-from service.journal.reading import read_facts, read_markets, read_terms
-from service.journal.rows import OUTSIDE, BookTerms, MarketTerms
+from service.journal.reading import read_changes, read_facts, read_markets, read_terms
+from service.journal.rows import OUTSIDE, BookTerms, CapitalChange, MarketTerms
 from service.journal.tables import read_table
 from strategies.evaluation.performance import Curve, divided, last_of_each
 from strategies.evaluation.spread import half_step_bps
@@ -69,6 +69,7 @@ class MarketRecord:
     # By time. Fills have order_id, symbol, reason, quantity, price, fee_value and slippage.
     fills: pl.DataFrame = field(repr=False)
     payments: pl.DataFrame = field(repr=False)
+    added: Floats | None = None  # how much of `equity` is added capital, if that ever changed
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ def _read_markets(connection: sqlite3.Connection) -> dict[int, list[MarketRecord
         _with_orders(read_table(connection, "fills", _FILLS), orders),
         read_table(connection, "payments"),
     ]
-    markets = read_markets(connection)
+    markets, changes = read_markets(connection), read_changes(connection)
     books: dict[int, list[MarketRecord]] = {}
     split = [x.partition_by("market", as_dict=True) if markets[1:] else {} for x in tables]
     for market_id, book_id, terms in markets:
@@ -147,8 +148,15 @@ def _read_markets(connection: sqlite3.Connection) -> dict[int, list[MarketRecord
             parts.get((market_id,), table.clear() if markets[1:] else table)
             for table, parts in zip(tables, split, strict=True)
         )
-        books.setdefault(book_id, []).append(_market(terms, *own))
+        market = _market(terms, *own)
+        added = _added_capital(changes[book_id].capital, market_id, market.time_ms)
+        books.setdefault(book_id, []).append(replace(market, added=added))
     return books
+
+
+def _added_capital(changes: list[CapitalChange], market: int, time_ms: Integers) -> Floats | None:
+    steps = [x.amount * (time_ms > x.decided_ms.get(market, 0)) for x in changes]
+    return np.sum(steps, axis=0) if steps else None
 
 
 def _with_orders(fills: pl.DataFrame, orders: pl.DataFrame) -> pl.DataFrame:
@@ -192,10 +200,11 @@ def _track(terms: BookTerms, markets: list[MarketRecord]) -> Track:
         held_value += np.append(0.0, np.abs(value) if markets[1:] else value)[rows]
         holding += np.append(1.0, market.held_price / market.held_price[:1])[rows]
     fills = _by_time(np.concatenate([_fill_figures(market) for market in markets]))
+    added = [market.added for market in markets if market.added is not None]
     ours = (market.fills["order_id"] for market in markets)
     return Track(
         time_ms,
-        Curve(capital, equity, day),
+        Curve(capital, equity, day, added=np.concatenate(added)[moments] if added else None),
         Curve.holding(capital, holding, day),
         held_value,
         fills,
@@ -235,9 +244,11 @@ def _total(books: Sequence[BookRecord]) -> Track:
     def summed(curves: Sequence[Curve]) -> Curve:
         capital = sum(curve.capital for curve in curves)
         days = np.maximum.accumulate(np.concatenate([c.trading_day for c in curves])[order])
-        return Curve(
-            capital, capital + change([c.equity - c.capital for c in curves]), days[moments]
-        )
+        equity = capital + change([c.equity - c.capital for c in curves])
+        if all(curve.added is None for curve in curves):
+            return Curve(capital, equity, days[moments])
+        added = change([0 * c.equity if c.added is None else c.added for c in curves])
+        return Curve(capital, equity, days[moments], added=added)
 
     return Track(
         close_ms[order][moments] - min(book.terms.interval_ms for book in books),

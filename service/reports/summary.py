@@ -7,6 +7,7 @@ from dataclasses import asdict
 import numpy as np
 
 from adapters.times.intervals import format_interval
+from adapters.times.wall_clock import utc_moment
 from service.events import EventKind
 from service.journal.rows import BookTerms
 from service.reports.formats import how_often, stamps
@@ -200,10 +201,18 @@ def _notices(books: Sequence[BookRecord], events: Sequence[RecordedEvent]) -> Su
     for event in latest.values():
         text = f"{event.book}: {event.detail}" if event.book and len(books) > 1 else event.detail
         (in_sample if event.subject == IN_SAMPLE else notices).append(text)
-    notices += _incidents(events)
+    notices += _changes(events, name_books=len(books) > 1) + _incidents(events)
     if any(book.terms.is_index for book in books):
         notices.append(INDEX_NOTE)
     return {"in_sample": in_sample, "notices": notices}
+
+
+def _changes(events: Sequence[RecordedEvent], *, name_books: bool) -> list[str]:
+    return [
+        f"{f'{x.book}, ' * name_books}{utc_moment(x.time_ms):%Y-%m-%d}: {x.detail}"
+        for x in events
+        if x.kind == EventKind.BOOK_CHANGED
+    ]
 
 
 def _incidents(events: Sequence[RecordedEvent]) -> list[str]:

@@ -13,7 +13,7 @@ from service.reports.charts import Figure, Trace
 from service.reports.formats import local_times
 from service.reports.halts import Halt
 from service.reports.record import BookRecord, Track
-from strategies.evaluation.performance import rolling_sharpe
+from strategies.evaluation.performance import divided, rolling_sharpe
 from strategies.evaluation.significance import FEWEST_DAYS
 from strategies.policy import Floats, Integers
 
@@ -75,8 +75,11 @@ def timeline(
 
 def _columns(track: Track, book: BookRecord | None) -> Columns:
     """What decisions.csv holds stays exact. What is only drawn takes half the room."""
+    curve, market = track.curve, track.buy_and_hold.equity
+    if curve.added is not None:  # or the capital that was added would look like a lead
+        market = market * divided(curve.equity, curve.growth)
     drawn = {
-        "market": track.buy_and_hold.equity,
+        "market": market,
         "drawdown": -track.curve.drawdowns(),
         "market_drawdown": -track.buy_and_hold.drawdowns(),
         "exposure": track.exposure(),

@@ -102,6 +102,7 @@ class Curve:
     # Positions were sized on the capital, not on present equity, so returns are fractions of it.
     fixed_capital: bool = False
     stated_days_a_year: int | None = None  # for an excerpt, whose own days would mislead
+    added: Floats | None = None  # the capital that had been added by each bar, which is no profit
 
     @classmethod
     def of_returns(
@@ -129,7 +130,21 @@ class Curve:
     def first(self, bars: int) -> Self:
         """Return the curve of its first bars, with the whole one's year."""
         head = replace(self, equity=self.equity[:bars], trading_day=self.trading_day[:bars])
-        return replace(head, stated_days_a_year=self.days_a_year)
+        added = None if self.added is None else self.added[:bars]
+        return replace(head, stated_days_a_year=self.days_a_year, added=added)
+
+    @cached_property
+    def growth(self) -> Floats:
+        """What the opening capital grew to, at the returns that were made: time-weighted equity.
+
+        A bar during which the capital changed is measured against the larger sum.
+        """
+        if self.added is None:
+            return self.equity
+        changes = np.diff(self.added, prepend=0.0)
+        profits = np.diff(self.equity, prepend=self.capital) - changes
+        opening = self.equity - profits - np.minimum(changes, 0)
+        return self.capital * np.cumprod(1 + divided(profits, opening))
 
     @cached_property
     def day_ends(self) -> Integers:
@@ -149,7 +164,7 @@ class Curve:
 
     def _returns_at(self, ends: Integers) -> Floats:
         """An account that has lost everything has no further returns."""
-        closing = np.concatenate([[self.capital], self.equity[ends]])
+        closing = np.concatenate([[self.capital], self.growth[ends]])
         profits, opening = np.diff(closing), closing[:-1]
         if self.fixed_capital:
             return profits / self.capital
@@ -166,11 +181,16 @@ class Curve:
 
     @property
     def profit(self) -> float:
-        return float(self.equity[-1]) - self.capital if len(self.equity) else 0.0
+        added = 0.0 if self.added is None else float(self.added[-1:].sum())
+        return float(self.equity[-1]) - self.capital - added if len(self.equity) else 0.0
+
+    @property
+    def total_return(self) -> float:
+        return (float(self.growth[-1]) - self.capital) / self.capital if len(self.equity) else 0.0
 
     def drawdowns(self) -> Floats:
-        peaks = np.maximum(np.maximum.accumulate(self.equity), self.capital)
-        return drawdown(peaks, self.equity)
+        peaks = np.maximum(np.maximum.accumulate(self.growth), self.capital)
+        return drawdown(peaks, self.growth)
 
     def worst_drawdowns(self, count: int) -> list[Drawdown]:
         """Return the deepest falls, deepest first. Each lasts until its peak is regained."""
@@ -195,7 +215,7 @@ class Curve:
     def performance(self) -> Performance:
         returns, year = self.daily_returns, self.days_a_year
         return Performance(
-            total_return=self.profit / self.capital,
+            total_return=self.total_return,
             annual_return=self._annual_return(),
             volatility=float(returns.std(ddof=1)) * sqrt(year) if len(returns) > 1 else 0.0,
             sharpe=sharpe_ratio(returns, year),
@@ -206,5 +226,5 @@ class Curve:
     def _annual_return(self) -> float | None:
         if len(self.days) < _FEWEST_DAYS_TO_COMPOUND:
             return None
-        years, total = len(self.days) / self.days_a_year, self.profit / self.capital
+        years, total = len(self.days) / self.days_a_year, self.total_return
         return total / years if self.fixed_capital else max(0.0, 1 + total) ** (1 / years) - 1

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
+from adapters.errors import VenueError
 from adapters.market import Account as VenueAccount
 from adapters.market import Transfer
 from adapters.ports import TransferHistory
@@ -20,6 +21,7 @@ from service.engine.account import Account
 from service.engine.book import Book, Market
 from service.engine.live.clock import VenueClock
 from service.engine.live.market import LiveMarket
+from service.errors import UserError
 from service.events import EventKind
 from service.execution.tasks import Alarm, Tasks, next_beat_s
 from service.journal.database import RESTORED
@@ -92,6 +94,7 @@ class BalanceCheck:
         self._is_short = self._owes_shares = False
         self.venue_equity: float | None = None
         self.expected_equity: float | None = None
+        account.require_funds = self._require_funds
 
     def settle_members(self) -> None:
         """Call it before any trade. The cash that a market has made stays when the market goes."""
@@ -132,18 +135,24 @@ class BalanceCheck:
         waits = " It counts once the account shows it, within 3 days." * (shown != amount)
         return f"Declared {self._describe(amount)}.{waits}"
 
-    def take(self, market: Market, reading: VenueAccount) -> str | None:
-        """Judge one reading of the account. Return why no risk may be added, if that is so."""
-        markets, is_spot = self._markets(), bool(market.holding.instrument.spot_asset)
-        spokesman = self._spokesman()
+    def read(self, market: Market, reading: VenueAccount) -> float | None:
+        """Note and return the whole account's value, if this market's reading can give it."""
+        spokesman, is_spot = self._spokesman(), bool(market.holding.instrument.spot_asset)
         if spokesman is None or is_spot != bool(spokesman.market.holding.instrument.spot_asset):
             return None
         shared = float(reading.equity)
         if is_spot:
             shared = shared - _value(market) if reading.cash is None else float(reading.cash)
         coins = (_value(x) for x in self._account.markets if x.holding.instrument.spot_asset)
-        value, earned = shared + sum(coins), self._earned()
-        self.venue_equity, self._funds.base_rate = value, float(reading.base_rate)
+        self.venue_equity, self._funds.base_rate = shared + sum(coins), float(reading.base_rate)
+        return self.venue_equity
+
+    def take(self, market: Market, reading: VenueAccount) -> str | None:
+        """Judge one reading of the account. Return why no risk may be added, if that is so."""
+        markets, is_spot = self._markets(), bool(market.holding.instrument.spot_asset)
+        if (value := self.read(market, reading)) is None:
+            return None
+        earned = self._earned()
         tolerance = _NOTABLE * abs(self._account.net_asset_value()) + self._price_error()
         fills = sum(live.market.holding.bookings for live in markets)
         is_frozen = self._last and self._last[:2] == (value, fills) and earned != self._last[2]
@@ -178,6 +187,20 @@ class BalanceCheck:
         price = holding.position.price + gap / unit_value(holding.rules, holding.position)
         live.prices.take_close(price, self._clock.now_ms())
         return True
+
+    def _require_funds(self, book: Book, added: float) -> None:
+        """Half the tolerance is kept in hand, or the next reading might stop new risk."""
+        if self.venue_equity is None:
+            raise VenueError("The venue has not valued the account, so no capital can be added.")
+        needed = sum(each.equity() for each in self._account.books) + added
+        if self.venue_equity < needed * (1 - _NOTABLE / 2):
+            self._alarm.ring()
+            most = max(0.0, book.capital.stated + added + self.venue_equity - needed)
+            raise UserError(
+                f"The account holds {self.venue_equity:,.2f} {book.plan.currency}, which allows "
+                f"book {book.plan.name!r} a capital of {most:,.0f} at most. Ask for less, or make "
+                "a deposit first."
+            )
 
     def _spokesman(self) -> LiveMarket | None:
         """A derivative's reading has the unrealised profit of all, which a spot one may lack."""

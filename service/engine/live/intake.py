@@ -46,6 +46,7 @@ class Intake:
         self._most_fetched_days = _POOLED_DAYS if book.plan.trains_on_all else math.inf
         self._inbox: list[Bar] = []
         self._told_of_short_history = False
+        self._lacks_history = book.awaits_new_strategy(market)
         market.recent.extend(market.recorder.last_bars(market.recent.maxlen or 0))
         self._newest_ms = market.recent[-1].time_ms if market.recent else None
         self.arrived_s = loop_s()
@@ -79,6 +80,7 @@ class Intake:
 
     async def listen(self) -> None:
         """Gather closed bars until cancelled. After a failure, call it again."""
+        await self._fetch_older_bars()
         if self._newest_ms is None:
             since_ms = self._history_start_ms(most_days=self._most_fetched_days)
             history = await self._feed.history(since_ms)
@@ -119,6 +121,7 @@ class Intake:
     async def history(self) -> History:
         """Read the training window back from the journal, a little at a time."""
         recorder, models = self._market.recorder, self._models
+        await self._fetch_older_bars()
         recorder.secure()
         rows: list[Bar] = []
         after_ms = self._history_start_ms(models.due_day * DAY_MS)
@@ -131,6 +134,19 @@ class Intake:
         if (days := history.days_before(models.due_day)) < models.fewest_days:
             self._tell_of_short_history(f"{models.fewest_days} trading days", days)
         return history
+
+    async def _fetch_older_bars(self) -> None:
+        """A new strategy may read, or train on, more bars than the last one had journaled."""
+        recorder, recent = self._market.recorder, self._market.recent
+        if self._lacks_history and (first := recorder.bars_after(-1, 1)):
+            history = await self._feed.history(self._history_start_ms())
+            if self._lacks_history:  # a retrain may have fetched them meanwhile
+                older = history[history.time_ms < first[0].time_ms]
+                bars = [bar for bar in older if all(map(math.isfinite, bar))]
+                for bar in bars:
+                    recorder.add_bar(bar)
+                recent.extendleft(bars[::-1][: (recent.maxlen or 0) - len(recent)])
+        self._lacks_history = False
 
     def _receive(self, bars: list[Bar]) -> None:
         """A bar that is not all numbers counts as missing: it would block every later commit."""

@@ -53,7 +53,7 @@ class LiveMarket:
     def __init__(self, book: Book, market: Market, link: Link, session: Session) -> None:
         self.market = market
         self._holding = holding = market.holding
-        self._link = link
+        self.link = link
         self._session = session
         self._clock = clock = session.clock
         self._settings = settings = session.execution
@@ -290,7 +290,7 @@ class LiveMarket:
         async def specify() -> None:
             known = self._holding.instrument
             try:
-                instrument = await self._link.specify()
+                instrument = await self.link.specify()
             except InputError:  # it has been delisted
                 instrument = replace(known, is_trading=False)
             self._owes_specification = False

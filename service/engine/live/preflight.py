@@ -87,15 +87,18 @@ async def prepare(
             _check_liquidation(plan, seat, settings)
             seated.append((book, market, seat))
     driver = LiveDriver(account, venue, links, connections)
+    left_behind = account.left_behind()  # no other book may adopt these: `begin` refuses them
     of_new_books = [seat for seat in seats if not account.stored_markets(seat.wanted.name)]
     for book, market, seat in seated:
-        if seat.instrument.name not in (
-            x.terms.name for x in account.stored_markets(book.plan.name)
-        ):
+        known = [*account.stored_markets(book.plan.name), *left_behind]
+        if seat.instrument.name not in (x.terms.name for x in known):
             _begin_market(driver, book, market, seat, venue)
+        if driver.balance and seat.account:
+            driver.balance.read(market, seat.account)
+    capitals = {book.plan.name: book.next_capital for book in account.books}
     for seat in of_new_books:
-        _check_funds(seat, of_new_books if seat.instrument.spot_asset else seats)
-    account.begin([x.id for x in account.left_behind() if await _can_be_left(settings, venue, x)])
+        _check_funds(seat, of_new_books if seat.instrument.spot_asset else seats, capitals)
+    account.begin([x.id for x in left_behind if await _can_be_left(settings, venue, x)])
     findings = [f"Connected to {settings.venue.name}, as account {account_id}.", _skew(venue)]
     return driver, findings + [line for book in prices for line in describe(book, prices[book])]
 
@@ -108,6 +111,7 @@ def describe(book: Book, price: Decimal | None = None) -> list[str]:
         f"with a capital of {capital.strip()}, "
         f"costing {plan.latest_costs}."
     ]
+    lines += book.news
     if models.model:
         lines.append(f"Model {models.label} fits the bar interval.")
     elif plan.strategy.learns:
@@ -122,10 +126,6 @@ def describe(book: Book, price: Decimal | None = None) -> list[str]:
         lines.append(warning)
     if instrument.spot_asset:
         lines.append("Spot is long only: a negative target becomes flat.")
-    lines += [
-        f"Switch {switch} is on: {latch.reason}"
-        for switch, latch in book.switches.anywhere().items()
-    ]
     return [f"{plan.name}: {line}" for line in lines]
 
 
@@ -234,14 +234,17 @@ def _begin_market(driver: LiveDriver, book: Book, market: Market, seat: Seat, ve
             )
         live.follow_clock()
         live.reconciler.adopt(seat.held, price)
+        book.news.append(
+            f"It adopts the position of {seat.held.normalize():f} {name}, at {price:f}."
+        )
 
 
-def _check_funds(seat: Seat, sharers: list[Seat]) -> None:
+def _check_funds(seat: Seat, sharers: list[Seat], capitals: dict[str, Decimal]) -> None:
     """The account must hold the capital of all the books that draw on it."""
     if seat.account is None:
         return
-    capitals = {other.wanted.name: other.wanted.capital or ZERO for other in sharers}
-    needed, funds = sum(capitals.values(), ZERO), seat.account.equity
+    names = {other.wanted.name for other in sharers}
+    needed, funds = sum((capitals[name] for name in names), ZERO), seat.account.equity
     for other in sharers:  # on spot, the venue's figure has the cash and one book's coins
         if other is not seat and other.instrument.spot_asset:
             funds += other.held * (other.price or ZERO)

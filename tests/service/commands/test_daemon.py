@@ -116,9 +116,8 @@ def test_kills_at_random_moments_leave_the_journal_of_an_unbroken_run(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("buy-and-hold", "momentum", "was begun with strategy = buy-and-hold"),
-        ("[[books]]", "[[books]]\ncapital = 5", "was begun with capital = 1000000"),
-        ("[[books]]", '[[books]]\nname = "new"', "'main' is no longer configured"),
+        ("[[books]]", '[[books]]\ninterval = "2h"', "was begun with interval_ms = 3600000"),
+        ("[[books]]", '[[books]]\nname = "new"\ninterval = "2h"', "'main' is no longer configured"),
         ("replay.to", 'replay.fill = "close"\nreplay.to', "was begun with fill"),
         ("2020-01-05", "2020-01-03", "no longer has the bar"),
     ],
