@@ -35,6 +35,32 @@ tests:
         exp_samples:
           - {labels: '{instance="firing"}', value: 1}
 
+  - name: an exit that drags on, not one under way
+    interval: 1m
+    input_series:
+      - {series: 'tillerd_exit_age_seconds{instance="firing", book="a"}', values: 0 0 0 0 5 65}
+      - {series: 'tillerd_exit_age_seconds{instance="quiet", book="a"}', values: 0 0 0 0 0 5}
+    promql_expr_test:
+      - expr: count by (instance, book) (ALERTS{alertname="TillerdExitOverdue", alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{instance="firing", book="a"}', value: 1}
+
+  - name: a lasting gap to the venue's equity, not a difference of marks
+    interval: 1m
+    input_series:
+      - {series: 'tillerd_venue_equity{instance="firing"}', values: 4900x15}
+      - {series: 'tillerd_expected_venue_equity{instance="firing"}', values: 5000x15}
+      - {series: 'tillerd_account_equity{instance="firing"}', values: 1000x15}
+      - {series: 'tillerd_venue_equity{instance="quiet"}', values: 4995x15}
+      - {series: 'tillerd_expected_venue_equity{instance="quiet"}', values: 5000x15}
+      - {series: 'tillerd_account_equity{instance="quiet"}', values: 1000x15}
+    promql_expr_test:
+      - expr: count by (instance, book) (ALERTS{alertname="TillerdEquityMismatch", alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{instance="firing"}', value: 1}
+
   - name: a start that never ends, not a slow one
     interval: 1m
     input_series:

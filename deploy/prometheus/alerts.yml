@@ -33,6 +33,22 @@ groups:
           summary: Trading is halted until `tillerd resume`.
           runbook: docs/alerts.md#tillerdhalted
 
+      - alert: TillerdExitOverdue
+        expr: tillerd_exit_age_seconds > 30
+        labels: {severity: critical}
+        annotations:
+          summary: A halt has not flattened the position in 30 seconds.
+          runbook: docs/alerts.md#tillerdexitoverdue
+
+      - alert: TillerdEquityMismatch
+        expr: |
+          abs(tillerd_venue_equity - tillerd_expected_venue_equity) > 0.02 * tillerd_account_equity
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The venue's value of the account has differed from ours for ten minutes.
+          runbook: docs/alerts.md#tillerdequitymismatch
+
       - alert: TillerdNearDrawdownLimit
         expr: |
           (tillerd_account_drawdown_ratio > 0.8 * tillerd_account_drawdown_limit_ratio
@@ -81,8 +97,8 @@ groups:
 
       - alert: TillerdNoNewRisk
         expr: |
-          tillerd_account_switch_on{switch=~"unvalued|unprotected|model-output"} == 1
-          or on (instance) tillerd_switch_on{switch=~"unvalued|unprotected|model-output"} == 1
+          tillerd_account_switch_on{switch=~"unvalued|unprotected|model-output|position-mismatch|refused-orders|order-rate|market-paused"} == 1
+          or on (instance) tillerd_switch_on{switch=~"unvalued|unprotected|model-output|position-mismatch|refused-orders|order-rate|market-paused"} == 1
         for: 5m
         labels: {severity: critical}
         annotations:
