@@ -24,6 +24,7 @@ from strategies.settings import HORIZONS
 if TYPE_CHECKING:
     from adapters.panels.fx import FxRates
 
+OWN_COSTS = "each market's own fees and slippage"
 _DEFAULT_CAPITAL = Decimal(1_000_000)
 _DEFAULT_LOTS = 20
 # For a learner with no schedule of its own: trading days to train on, and the fewest that will do.
@@ -96,7 +97,7 @@ class BookPlan:
     @property
     def latest_costs(self) -> str:
         costs = {each.costs.entries[-1].describe(each.currency) for each in self.instruments}
-        return costs.pop() if len(costs) == 1 else "each market's own fees and slippage"
+        return costs.pop() if len(costs) == 1 else OWN_COSTS
 
     @property
     def own_schedule(self) -> Schedule | None:

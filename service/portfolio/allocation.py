@@ -225,6 +225,8 @@ def _apply_bands(
             width = stake.band * stake.full_exposure
             if abs(held - stake.exposure) < width:
                 stake.limits |= BAND
+            elif not budget.target_volatility:
+                width = 0.0  # like one market alone, an equal share is then restored in full
             edge = min(max(held, stake.exposure - width), stake.exposure + width)
             stake.exposure = min(max(edge, -stake.max_exposure), stake.max_exposure)
 

@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from adapters.panels.fx import FxRates
 from adapters.support.wording import counted
-from adapters.times.hours import day_date
-from service.config.resolving import book_tape
+from adapters.times.hours import day_date, day_number
+from service.config.resolving import book_tapes, exchange_rates, tape_notes
 from service.config.schema import BookSettings, Settings
+from service.config.specs import OWN_COSTS
 from service.errors import UserError
+from service.reports.summary import INDEX_NOTE
 from service.research.experiments.market import Market
 from service.research.experiments.workbench import code_fingerprint, fingerprint
 from service.research.sweeps.space import Space, search_space
@@ -25,10 +29,12 @@ _FEWEST_DAYS = 5  # in a fold, and in the test
 
 @dataclass(frozen=True)
 class Plan:
-    """`settings` are those of a replay of the test. Folds and test are slices of the bars."""
+    """`settings` are those of a replay of the test. Folds and test are slices of `days`."""
 
     settings: Settings
-    market: Market
+    markets: list[Market]
+    fx: FxRates | None
+    days: Integers  # on which any market has a bar
     space: Space
     folds: list[slice]
     test: slice
@@ -48,30 +54,55 @@ class Plan:
         """By default the last fifth is the test, and the second half of the rest is validated."""
         (book,), dates = settings.books, settings.replay
         learns = load_strategy(book.strategy, book.preset, book.options).learns
-        space = search_space(book, ranges)
-        tape = book_tape(book, settings.contracts_file).until(dates.last_day)
-        days = tape.trading_days
-        test_from = dates.first_day
-        end = tape.first_on(test_from) if test_from else _after_share(days, 1 - _TEST_SHARE)
+        tapes = [x.until(dates.last_day) for x in book_tapes(book, settings.contracts_file)]
+        space = search_space(book, ranges, pooled=len(tapes) > 1)
+        days = np.unique(np.concatenate([tape.trading_days for tape in tapes]))
+        end = _first_on(days, dates.first_day, 1 - _TEST_SHARE)
         searched, test = days[:end], slice(end, len(days))
-        start = tape.first_on(first_day) if first_day else _after_share(searched, 0.5)
+        start = _first_on(searched, first_day, 0.5)
         _check_length("The test", days[test], _FEWEST_DAYS, "an earlier --test-from")
         mend = "fewer --folds, an earlier --from or a later --test-from"
         _check_length("The validation", searched[start:], folds * _FEWEST_DAYS, mend)
-        market = Market(tape.instrument.name, tape)
+        markets = [Market(tape.instrument.name, tape) for tape in tapes if len(tape.bars)]
         splits, code = _folds(searched, start, folds), code_fingerprint(book.strategy)
-        return cls(settings, market, space, splits, test, search_seed, learns, code)
+        return cls(
+            settings,
+            markets,
+            exchange_rates(settings),
+            days,
+            space,
+            splits,
+            test,
+            search_seed,
+            learns,
+            code,
+        )
 
     @property
     def book(self) -> BookSettings:
         return self.settings.books[0]
 
     @property
+    def name(self) -> str:
+        return counted(len(self.markets), "market") if self.markets[1:] else self.markets[0].name
+
+    @property
+    def cost_model(self) -> str:
+        models = {market.cost_model for market in self.markets}
+        return models.pop() if len(models) == 1 else OWN_COSTS
+
+    def notices(self) -> list[str]:
+        tapes = [market.tape for market in self.markets]
+        return [INDEX_NOTE] * any(tape.is_index for tape in tapes) + tape_notes(tapes)
+
+    @cached_property
     def terms(self) -> dict[str, str]:
         """What a folder's earlier runs must have in common with this plan, by a user's words."""
         book = self.book.model_dump(exclude={"file", "read", "options"})
+        rates = [column for pair in self.fx.pairs.values() for column in pair] if self.fx else []
         return {
-            "other prices or costs": self.market.key,
+            "other prices or costs": fingerprint(*(market.key for market in self.markets)),
+            "other exchange rates": fingerprint(self.settings.replay.currency, *rates),
             "other settings": fingerprint(book, sorted(self.book.options.items())),
             "other kill switches": fingerprint(self.settings.risk),
             "other ranges": fingerprint(self.space),
@@ -80,18 +111,17 @@ class Plan:
             "other code": self.code,
         }
 
-    def dates(self, bars: slice) -> list[str]:
-        return [str(day_date(int(day))) for day in self.market.days[bars][[0, -1]]]
+    def dates(self, span: slice) -> list[str]:
+        return [str(day_date(int(day))) for day in self.days[span][[0, -1]]]
 
 
-def _after_share(days: Integers, share: float) -> int:
-    """Return the index of the first bar after that share of the trading days."""
-    starts = np.append(np.unique(days, return_index=True)[1], len(days))
-    return int(starts[int(share * (len(starts) - 1))])
+def _first_on(days: Integers, day: date | None, share: float) -> int:
+    """Return the index of that day or, without one, of the first after that share of them."""
+    return int(days.searchsorted(day_number(day))) if day else int(share * len(days))
 
 
 def _check_length(part: str, days: Integers, fewest: int, mend: str) -> None:
-    if (found := len(np.unique(days))) < fewest:
+    if (found := len(days)) < fewest:
         raise UserError(
             f"{part} would have {counted(found, 'trading day')}, and needs {fewest}. "
             f"Give a longer file, or {mend}."
@@ -100,6 +130,6 @@ def _check_length(part: str, days: Integers, fewest: int, mend: str) -> None:
 
 def _folds(days: Integers, start: int, folds: int) -> list[slice]:
     """Return folds of one length, up to the end. Days that are left over serve as history."""
-    fold_days = len(np.unique(days[start:])) // folds
-    history_days = len(np.unique(days)) - folds * fold_days
+    fold_days = len(days[start:]) // folds
+    history_days = len(days) - folds * fold_days
     return [split.test for split in walk_forward(days, Schedule(history_days, fold_days))]

@@ -78,7 +78,7 @@ class Result:
             if halted := sum(outcome.figures["halts"] > 0 for outcome in side.outcomes):
                 runs = counted(len(side.outcomes), "run")
                 notices.append(f"{side.label}: a kill switch fired in {halted} of {runs} tested.")
-        return notices + self.plan.market.notices(quick=False)
+        return notices + self.plan.notices()
 
     def trials_frame(self) -> pl.DataFrame:
         rows = [
@@ -97,7 +97,7 @@ class Result:
             "strategy": plan.book.strategy,
             "trials": trials,
             "chosen": options,
-            "cost_model": plan.market.cost_model,
+            "cost_model": plan.cost_model,
             "validation": {
                 "folds": [plan.dates(fold) for fold in plan.folds],
                 "sharpe": self.winner.sharpe,
@@ -146,7 +146,7 @@ def print_result(result: Result) -> None:
     def heading(title: str, bars: slice) -> None:
         print_heading(console, title, " to ".join(plan.dates(bars)))
 
-    title = f"{plan.book.strategy} on {plan.market.name}"
+    title = f"{plan.book.strategy} on {plan.name}"
     validated = slice(plan.folds[0].start, plan.test.start)
     heading(f"{title}: {counted(trials, 'trial')} on {counted(len(plan.folds), 'fold')}", validated)
     print_tables(console, result.leaders_table())
@@ -158,9 +158,7 @@ def print_result(result: Result) -> None:
     console.line()
     print_tables(console, variants_table(list(result.sides.values()), _FIGURES))
     print_lines(console, result.notices(), "yellow")
-    print_lines(
-        console, [f"Costs: {plan.market.cost_model}. Orders filled at the next open."], "dim"
-    )
+    print_lines(console, [f"Costs: {plan.cost_model}. Orders filled at the next open."], "dim")
     usage = {
         "To replay the test, with a report:": replay_command(plan, result.winner.options, trials),
         "For a configuration:": book_toml(plan, result.winner.options, trials),

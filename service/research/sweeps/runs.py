@@ -1,13 +1,15 @@
 """One choice of settings, traded over one stretch of bars as `tillerd replay` would trade it."""
 
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any, Self
 
 import numpy as np
 
 from adapters.files.tape import Tape
-from service.config.resolving import book_plan
-from service.config.schema import BookSettings, RiskSettings
+from adapters.panels.fx import FxRates
+from service.config.resolving import replay_plan
+from service.config.schema import BookSettings, Settings
 from service.config.specs import ReplayBook, RunPlan
 from service.errors import UserError
 from service.models.windows import adjusted_prices
@@ -24,20 +26,23 @@ from strategies.settings import Options
 
 @dataclass(frozen=True)
 class Run:
-    """Its tape ends where it does, so no run of the search so much as holds a bar of the test."""
+    """Its tapes end where it does, so no run of the search so much as holds a bar of the test."""
 
     key: str
     book: BookSettings
-    risk: RiskSettings
-    tape: Tape
-    start: int
+    settings: Settings
+    tapes: list[Tape]
+    fx: FxRates | None
+    first_day: date
 
     @classmethod
-    def of(cls, plan: Plan, options: Options, bars: slice, seed: int) -> Self:
-        tape = replace(plan.market.tape, bars=plan.market.bars[: bars.stop])
+    def of(cls, plan: Plan, options: Options, span: slice, seed: int) -> Self:
+        first_day, last_day = map(date.fromisoformat, plan.dates(span))
+        tapes = [market.tape.until(last_day) for market in plan.markets]
         changes = {"options": plan.book.options | dict(options), "seed": seed}
-        key = fingerprint(plan.terms, options, bars, seed)
-        return cls(key, plan.book.model_copy(update=changes), plan.settings.risk, tape, bars.start)
+        key = fingerprint(plan.terms, options, span, seed)
+        book = plan.book.model_copy(update=changes)
+        return cls(key, book, plan.settings, tapes, plan.fx, first_day)
 
     def run(self) -> dict[str, Any]:
         """Return what `Outcome.of` takes, or else a `failure`."""
@@ -59,18 +64,26 @@ class Run:
         return outcome
 
     def _replay(self) -> RunRecord:
-        plan = book_plan(self.book, self.tape.instrument, self.tape.bars.interval_ms)
-        return recorded_replay(RunPlan(risk=self.risk), ReplayBook.of(plan, self.tape, self.start))
+        plan = replay_plan(self.book, self.tapes, self.settings.replay.currency)
+        book = ReplayBook.of_many(plan, self.tapes, self.first_day, fx=self.fx)
+        return recorded_replay(RunPlan(risk=self.settings.risk), book)
 
     def _flat_until_ready(self, track: Track) -> Track:
         """Settings that need more history sit out the first bars: all are scored on the same."""
-        time_ms, days = self.tape.bars.time_ms[self.start :], self.tape.trading_days[self.start :]
-        close, capital = adjusted_prices(self.tape.bars).close[self.start :], track.curve.capital
-        waited = len(time_ms) - len(track.time_ms), 0
+        spans = [(tape, slice(tape.first_on(self.first_day), None)) for tape in self.tapes]
+        times_ms = np.concatenate([tape.bars.time_ms[span] for tape, span in spans])
+        time_ms, firsts = np.unique(times_ms, return_index=True)
+        days = np.concatenate([tape.trading_days[span] for tape, span in spans])[firsts]
+        days, holding = np.maximum.accumulate(days), np.zeros(len(time_ms))
+        for tape, span in spans:
+            close = adjusted_prices(tape.bars).close[span]
+            rows = tape.bars.time_ms[span].searchsorted(time_ms, side="right")
+            holding += np.append(1.0, close / close[:1])[rows]
+        capital, rows = track.curve.capital, track.time_ms.searchsorted(time_ms, side="right")
         return replace(
             track,
             time_ms=time_ms,
-            curve=Curve(capital, np.pad(track.curve.equity, waited, constant_values=capital), days),
-            buy_and_hold=Curve.holding(capital, close, days),
-            held_value=np.pad(track.held_value, waited),
+            curve=Curve(capital, np.append(capital, track.curve.equity)[rows], days),
+            buy_and_hold=Curve.holding(capital, holding, days),
+            held_value=np.append(0.0, track.held_value)[rows],
         )

@@ -24,13 +24,18 @@ USUAL_RANGES = {
         "horizon_bars=1.0..10.0:log",
     ],
 }
+_POOLED_RANGES = USUAL_RANGES | {
+    "rrl": ["weight_decay=0.3..30.0:log", "cost_multiple=1.0..8.0:log"],
+    "lstm-ddpg": ["actor_learning_rate=2e-4..4e-3:log", "horizon_bars=3.0..30.0:log"],
+}
 _FORMS = "lags=4..64, learning_rate=0.001..0.1:log or objective=sharpe,sortino"
 _DIGITS = 3
 
 
-def search_space(book: BookSettings, ranges: Sequence[str]) -> Space:
+def search_space(book: BookSettings, ranges: Sequence[str], *, pooled: bool = False) -> Space:
     """Return the given ranges, or else the usual ones less the settings that the book fixes."""
-    parsed = [_parse(text) for text in ranges or USUAL_RANGES.get(book.strategy, ())]
+    usual = (_POOLED_RANGES if pooled else USUAL_RANGES).get(book.strategy, ())
+    parsed = [_parse(text) for text in ranges or usual]
     space = {name: values for name, values in parsed if ranges or name not in book.options}
     if ranges and len(space) < len(parsed):
         raise UserError("Two ranges name the same setting. Keep one of them.")

@@ -18,6 +18,7 @@ def replay_command(plan: Plan, options: Options, trials: int) -> str:
     stated |= vars(book.read) | settings.risk.model_dump(exclude_defaults=True)
     stated |= {"periods": ",".join(book.periods or ()), "contracts": settings.contracts_file}
     stated |= {"retrain_days": book.retrain.every_days}
+    stated |= {"fx": settings.replay.fx, "currency": settings.replay.currency}
     words = ["tillerd", "replay", str(book.file)]
     if stated.pop("kill_switches", None) is False:
         words.append("--no-kill-switches")
@@ -32,7 +33,7 @@ def replay_command(plan: Plan, options: Options, trials: int) -> str:
 def book_toml(plan: Plan, options: Options, trials: int) -> str:
     """The lines that make a book trade as the winner did."""
     book = plan.book
-    kept = {"strategy", "preset", "periods", "leverage", "band", "retrain"}
+    kept = {"strategy", "preset", "periods", "leverage", "target_volatility", "band", "retrain"}
     stated = book.model_dump(exclude_defaults=True, include=kept)
     stated |= {"options": book.options | dict(options), "variants_tried": trials}
     return "\n".join(["[[books]]", *_pairs(stated)])
