@@ -1,6 +1,7 @@
 """A table with a row for each futures market: all that a backtest on daily bars needs of it."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,9 +18,10 @@ if TYPE_CHECKING:
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".feather", ".gz", ".zip")
 _MAX_MARKETS = 10_000
 _MAX_MULTIPLIER, _MAX_COST_BPS = 1e12, 1e4
+MARKET_COLUMNS = ("market", "instrument", "symbol", "ticker", "name")
 # By column, the names that it may have, in lower case and with only their letters.
 _NAMES = {
-    "market": ("market", "instrument", "symbol", "ticker", "name"),
+    "market": MARKET_COLUMNS,
     "asset_class": ("assetclass", "class", "sector"),
     "currency": ("currency", "ccy"),
     "multiplier": ("multiplier", "pointvalue", "pointsize"),
@@ -34,15 +36,13 @@ def is_contract_table(path: Path | None) -> bool:
 
 def read_contract_table(path: Path) -> dict[str, Instrument]:
     """Return the markets by their names in capitals. They have no hours and no roll calendar."""
-    import polars as pl
-
     from adapters.files.findings import Findings
     from adapters.files.options import ReadOptions
     from adapters.files.reader import open_tables
 
     findings, instruments = Findings(), dict[str, Instrument]()
     for table in open_tables(path, ReadOptions(), findings):
-        rows = _rows(table).filter(pl.any_horizontal(pl.exclude("line") != ""))
+        rows = named_rows(table, _NAMES, "asset_class", "contracts")
         if len(rows) > _MAX_MARKETS:
             raise InputError(f"{table.name} lists more than {_MAX_MARKETS:,} markets. Keep fewer.")
         for row in _with_numbers(rows, table).iter_rows(named=True):
@@ -55,23 +55,26 @@ def read_contract_table(path: Path) -> dict[str, Instrument]:
     return instruments
 
 
-def _rows(table: "Table") -> "pl.DataFrame":
+def named_rows(
+    table: "Table", wanted: Mapping[str, tuple[str, ...]], optional: str, kind: str
+) -> "pl.DataFrame":
+    """Return each row's line and its cells as text. `wanted` has the names of each column."""
     import polars as pl
 
     def positions(cells: list[str]) -> dict[str, int]:
         plain = [re.sub(r"[^a-z]", "", cell.lower()) for cell in cells]
         found = (
-            (key, [plain.index(n) for n in names if n in plain]) for key, names in _NAMES.items()
+            (key, [plain.index(n) for n in names if n in plain]) for key, names in wanted.items()
         )
         return {key: places[0] for key, places in found if places}
 
     header = max(table.head, key=lambda row: len(positions(row.cells)), default=None)
     columns = positions(header.cells) if header else {}
-    missing = [key for key in _NAMES if key not in columns and key != "asset_class"]
+    missing = [key for key in wanted if key not in columns and key != optional]
     if header is None or missing:
         raise InputError(
-            f"{table.name} has no column {listed(missing)}. A table of contracts has the columns "
-            f"{', '.join(_NAMES)}."
+            f"{table.name} has no column {listed(missing)}. A table of {kind} has the columns "
+            f"{', '.join(wanted)}."
         )
     body = table.body(
         header.line + 1, len(header.cells), dict.fromkeys(columns.values(), pl.String)
@@ -82,7 +85,8 @@ def _rows(table: "Table") -> "pl.DataFrame":
             "Write numbers without commas, or put them in quotation marks."
         )
     cells = {key: pl.col(str(at)).cast(pl.String).str.strip_chars() for key, at in columns.items()}
-    return body.select("line", **{"asset_class": pl.lit("")} | cells).fill_null("")
+    rows = body.select("line", **{optional: pl.lit("")} | cells).fill_null("")
+    return rows.filter(pl.any_horizontal(pl.exclude("line") != ""))
 
 
 def _with_numbers(rows: "pl.DataFrame", table: "Table") -> "pl.DataFrame":

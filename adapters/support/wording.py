@@ -1,8 +1,15 @@
 """Counts, cells and lists as a message shows them."""
 
+from decimal import Decimal
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def plain_number(number: float) -> str:
+    """Return a quantity as an order gives it, with no exponent and no noise in its last digits."""
+    return f"{Decimal(f'{number:.14g}') + 0:f}"
 
 
 def quoted(text: object) -> str:

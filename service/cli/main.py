@@ -1,5 +1,6 @@
 """The `tillerd` command: its list of commands."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -17,6 +18,7 @@ from service.cli import (
     remote,
     replay,
     report,
+    signal,
     status,
     study,
     sweep,
@@ -53,6 +55,7 @@ def _common_options(
 for command in (
     demo.demo,
     replay.replay,
+    signal.signal,
     train.train,
     sweep.sweep,
     daemon.init,
@@ -75,6 +78,23 @@ app.add_typer(study.app, name="study")
 app.add_typer(remote.app, name="remote")
 app.add_typer(data.app, name="data")
 app.add_typer(contracts.app, name="contracts")
+
+
+def _give_whole_summaries(group: typer.Typer) -> None:
+    """A list of commands would otherwise cut each summary off at the end of its line."""
+    for each in group.registered_commands:
+        each.short_help = _first_sentence(each.help or each.callback.__doc__ or "")
+    for part in group.registered_groups:
+        assert part.typer_instance
+        part.short_help = _first_sentence(str(part.typer_instance.info.help))
+        _give_whole_summaries(part.typer_instance)
+
+
+def _first_sentence(text: str) -> str:
+    return re.split(r"(?<=\.)\s", text, maxsplit=1)[0]
+
+
+_give_whole_summaries(app)
 
 
 def main() -> None:

@@ -96,17 +96,33 @@ class BookOptions(InstrumentOptions):
 
 
 @dataclass(frozen=True)
-class TradingOptions:
-    """How its targets are traded."""
+class ModelOptions:
+    """Where a learner's first model comes from."""
 
-    capital: Annotated[
-        float | None, typer.Option(metavar="N", help="Default: 1,000,000, or 20 lots if more.")
+    model: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A bundle from `tillerd train`.")
     ] = None
+    any_market: Annotated[
+        bool, typer.Option("--any-market", help="Allow a --model of another market.")
+    ] = False
+    seed: options.Seed = 0
+
+
+@dataclass(frozen=True)
+class SizingOptions:
+    """How targets become positions."""
+
     band: Annotated[
-        float | None, typer.Option(metavar="X", help="The no-trade band. Default: 0.05.")
+        float | None,
+        typer.Option(
+            metavar="FRACTION", help="The no-trade band, of a full position. Default: 0.05."
+        ),
     ] = None
     leverage: Annotated[
-        float, typer.Option(metavar="X", help="Exposure at a target of 1, and its cap.")
+        float,
+        typer.Option(
+            metavar="X", help="Exposure at a target of 1, and its cap, in multiples of equity."
+        ),
     ] = 1
     target_volatility: Annotated[
         float | None,
@@ -122,11 +138,34 @@ class TradingOptions:
     retrain_days: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Retrain every N trading days.")
     ] = None
+
+    def book_table(self) -> dict[str, Any]:
+        sizing = {"band": self.band, "leverage": self.leverage}
+        retrain = {"every_days": self.retrain_days}
+        return {**sizing, "target_volatility": self.target_volatility, "retrain": retrain}
+
+    def currency_table(self) -> dict[str, Any]:
+        return {"fx": self.fx, "currency": self.currency}
+
+
+@dataclass(frozen=True)
+class TradingOptions(SizingOptions):
+    """The same for a backtest, which has a capital and loss limits."""
+
+    capital: Annotated[
+        float | None,
+        typer.Option(
+            metavar="AMOUNT",
+            help="In the market's currency. Default: 1,000,000, or the price of 20 lots if more.",
+        ),
+    ] = None
     max_drawdown: Annotated[
-        float | None, typer.Option(metavar="FRACTION", help="Halt at this drawdown. Default: 0.2.")
+        float | None,
+        typer.Option(metavar="FRACTION", help="Halt at this fall from the peak. Default: 0.2."),
     ] = None
     max_daily_loss: Annotated[
-        float | None, typer.Option(metavar="FRACTION", help="Sit out the day. Default: 0.05.")
+        float | None,
+        typer.Option(metavar="FRACTION", help="Sit out a day after this loss. Default: 0.05."),
     ] = None
     no_kill_switches: Annotated[
         bool, typer.Option("--no-kill-switches", help="Never halt for a loss.")
@@ -140,12 +179,7 @@ class TradingOptions:
             )
 
     def book_table(self) -> dict[str, Any]:
-        sizing = {"capital": self.capital, "band": self.band, "leverage": self.leverage}
-        retrain = {"every_days": self.retrain_days}
-        return {**sizing, "target_volatility": self.target_volatility, "retrain": retrain}
-
-    def currency_table(self) -> dict[str, Any]:
-        return {"fx": self.fx, "currency": self.currency}
+        return super().book_table() | {"capital": self.capital}
 
     def risk_table(self) -> dict[str, Any]:
         limits = {"max_drawdown": self.max_drawdown, "max_daily_loss": self.max_daily_loss}

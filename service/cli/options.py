@@ -50,7 +50,8 @@ RunFolder = Annotated[
     Path, typer.Argument(metavar="DIR", help="A replay's folder, or a daemon's state folder.")
 ]
 Workers = Annotated[
-    int | None, typer.Option(metavar="N", min=1, max=100_000, help="Default: every core.")
+    int | None,
+    typer.Option(metavar="N", min=1, max=100_000, help="Default: one for each core."),
 ]
 RayAddress = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, and not here.")
@@ -60,7 +61,8 @@ Periods = Annotated[
     str | None, typer.Option(metavar="NAMES", help="Keep only these, such as morning,afternoon.")
 ]
 CostBps = Annotated[
-    float | None, typer.Option(metavar="X", help="Replace fees and slippage together, per side.")
+    float | None,
+    typer.Option(metavar="BP", help="Replace fees and slippage together: basis points a side."),
 ]
 Seed = Annotated[int, typer.Option(metavar="N", help="The seed of the training.")]
 Changes = Annotated[

@@ -2,7 +2,9 @@
 
 import gc
 import sys
+from dataclasses import asdict
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -10,7 +12,7 @@ import typer
 
 from adapters.files.options import ReadOptions
 from service.cli import options
-from service.cli.option_groups import BookOptions, TradingOptions, with_option_groups
+from service.cli.option_groups import BookOptions, ModelOptions, TradingOptions, with_option_groups
 from service.cli.report import show_results
 from service.reports.progress import progress_bar
 
@@ -27,22 +29,17 @@ def replay(
     choice: BookOptions,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
     trading: TradingOptions,
+    learner: ModelOptions,
     reading: ReadOptions,
-    model: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A bundle from `tillerd train`.")
-    ] = None,
-    any_market: Annotated[
-        bool, typer.Option("--any-market", help="Allow a --model of another market.")
-    ] = False,
     first_day: Annotated[
         date | None,
         options.time_option("--from", "The first day or time. Earlier bars are history."),
     ] = None,
     last_day: Annotated[date | None, options.time_option("--to", "The last day or time.")] = None,
     fill: Annotated[
-        Literal["next-open", "close"], typer.Option(help="Where orders fill. The close flatters.")
+        Literal["next-open", "close"],
+        typer.Option(help="Where orders fill. The close overstates the result."),
     ] = "next-open",
-    seed: options.Seed = 0,
     variants_tried: Annotated[
         int, typer.Option(metavar="N", help="How many variants you tried. The verdict pays for it.")
     ] = 1,
@@ -54,29 +51,27 @@ def replay(
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Trade a file of bars on paper, through the real trader, and report the result.
+    """Backtest a strategy on a file of bars, and report the result.
 
     A learner without --model first trains on the bars before it starts to trade.
 
     Example: tillerd replay prices.csv --strategy momentum --out runs/momentum
     """
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    from service.config.loading import settings_from_options
+    from service.config.loading import backtest_settings
 
-    book = {"file": file, "read": reading, **choice.table(), **trading.book_table()}
-    book |= {
-        "model": model,
-        "any_market": any_market,
-        "seed": seed,
-        "variants_tried": variants_tried,
-    }
-    settings = settings_from_options(
+    settings = backtest_settings(
+        file=file,
+        read=reading,
         state_dir=out,
         contracts_file=choice.contracts,
-        books=[book],
-        risk=trading.risk_table(),
-        replay={"speed": speed, "fill": fill, "from": first_day, "to": last_day}
-        | trading.currency_table(),
+        first_day=first_day,
+        last_day=last_day,
+        fill=fill,
+        speed=speed,
+        variants_tried=variants_tried,
+        **choice.table() | asdict(learner),
+        **trading.book_table() | trading.risk_table() | trading.currency_table(),
     )
     try:
         play(settings, overwrite=overwrite)
@@ -87,12 +82,13 @@ def replay(
 
 
 def play(settings: "Settings", *, overwrite: bool = False) -> None:
+    import asyncio
+
     from service.engine.backtest.command import replay_to_folder
     from service.monitoring.logs import configure_logging
 
     configure_logging(settings.log)
     with progress_bar(f"Replaying {settings.books[0].strategy}") as progress:
         # `print` goes above the bar, where `typer.echo` would write across it.
-        replay_to_folder(
-            settings, progress, lambda line: print(line, file=sys.stderr), overwrite=overwrite
-        )
+        tell = partial(print, file=sys.stderr)
+        asyncio.run(replay_to_folder(settings, progress, tell, overwrite=overwrite))

@@ -2,13 +2,20 @@
 
 import difflib
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
-from service.config.schema import VARIABLE_PREFIX, BookSettings, Settings
+from service.config.schema import (
+    VARIABLE_PREFIX,
+    BookSettings,
+    ReplaySettings,
+    RiskSettings,
+    Settings,
+)
 from service.config.state_folder import beside, read_config
 from service.errors import UserError
 from strategies.files import names_a_file
@@ -41,6 +48,19 @@ def settings_from_options(**tables: Any) -> Settings:
         option = str(problem["loc"][-1]).replace("_", "-") if problem["loc"] else ""
         hint = " Write 20% as 0.2." if option in _FRACTION_OPTIONS else ""
         raise UserError(f"--{option}: {_message(problem)}.{hint}") from None
+
+
+def backtest_settings(
+    first_day: date | None = None, last_day: date | None = None, **options: Any
+) -> Settings:
+    """Build the settings of one book on a file, putting each option in the table that has it."""
+
+    def taken(table: type[BaseModel]) -> dict[str, Any]:
+        return {key: options.pop(key) for key in table.model_fields if key in options}
+
+    book, risk = taken(BookSettings), taken(RiskSettings)
+    replay = taken(ReplaySettings) | {"from": first_day, "to": last_day}
+    return settings_from_options(books=[book], risk=risk, replay=replay, **options)
 
 
 def _without_nones(value: Any) -> Any:

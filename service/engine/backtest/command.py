@@ -1,38 +1,34 @@
 """`tillerd replay`: the daemon on a file, into a folder."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from service.config.schema import Settings
 from service.engine.backtest import folder as replay_folder
 from service.engine.backtest.driver import BacktestDriver
-from service.engine.daemon import Daemon, open_daemon
+from service.engine.daemon import open_daemon
 from strategies.policy import Progress
 
 _PROGRESS_INTERVAL_S = 0.1
 _COMPILING = "Compiling the engine, which takes some seconds and is done only once."
 
 
-def replay_to_folder(
-    settings: Settings, progress: Progress, tell: Callable[[str], None], *, overwrite: bool = False
+async def replay_to_folder(
+    settings: Settings,
+    progress: Progress,
+    tell: Callable[[str], None],
+    *,
+    overwrite: bool = False,
+    is_embedded: bool = False,
 ) -> None:
-    """Fill the journal in `state_dir`. The same replay, if it was interrupted there, goes on."""
+    """Fill the journal in `state_dir`. The same replay, if it was interrupted there, goes on.
+
+    Embedded in a user's program, it takes no signals and starts no process of its own.
+    """
     folder, fingerprint = settings.state_dir, replay_folder.fingerprint_of(settings)
     if replay_folder.holds_another_run(folder, fingerprint, overwrite=overwrite):
-        asyncio.run(_rehearse(settings))  # so that a mistake does not cost the earlier run
+        await _rehearse(settings)  # so that a mistake does not cost the earlier run
         replay_folder.remove_run(folder)
-    asyncio.run(_play(settings, fingerprint, progress, tell))
-
-
-async def _rehearse(settings: Settings) -> None:
-    elsewhere = settings.model_copy(update={"state_dir": settings.state_dir / "rehearsal"})
-    async with open_daemon(elsewhere, rehearsal=True):
-        pass
-
-
-async def _play(
-    settings: Settings, fingerprint: str, progress: Progress, tell: Callable[[str], None]
-) -> None:
     async with open_daemon(settings) as daemon:
         driver, journal = daemon.driver, daemon.driver.account.journal
         assert isinstance(driver, BacktestDriver)
@@ -41,14 +37,17 @@ async def _play(
         for finding in daemon.findings:
             tell(finding)
         driver.on_compiling = lambda: tell(_COMPILING)
-        await _serve(daemon, driver, progress)
+        play = driver.trade_here() if is_embedded else daemon.serve()
+        await with_progress(driver, play, progress)
+        if daemon.stopped_early:
+            raise KeyboardInterrupt
         driver.require_a_window()
         replay_folder.remove_results(settings.state_dir)  # any report so far is of a part
         journal.remember(replay_folder.FINISHED, True)
         journal.commit()
 
 
-async def _serve(daemon: Daemon, driver: BacktestDriver, progress: Progress) -> None:
+async def with_progress(driver: BacktestDriver, play: Awaitable[None], progress: Progress) -> None:
     """Progress goes by the clock: a bar takes microseconds, or as long as its retrain."""
 
     async def show_progress(total: int) -> None:
@@ -58,8 +57,12 @@ async def _serve(daemon: Daemon, driver: BacktestDriver, progress: Progress) -> 
 
     showing = asyncio.create_task(show_progress(driver.bars_left))
     try:
-        await daemon.serve()
+        await play
     finally:
         showing.cancel()
-    if daemon.stopped_early:
-        raise KeyboardInterrupt
+
+
+async def _rehearse(settings: Settings) -> None:
+    elsewhere = settings.model_copy(update={"state_dir": settings.state_dir / "rehearsal"})
+    async with open_daemon(elsewhere, rehearsal=True):
+        pass

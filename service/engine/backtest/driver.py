@@ -88,6 +88,10 @@ class BacktestDriver:
     def bars_left(self) -> int:
         return sum(source.bars_left for source in self._sources)
 
+    @property
+    def sources(self) -> list[Source]:
+        return self._sources
+
     def activity(self, market: Market) -> Activity:
         holding = market.holding
         is_held = market.switches.flattening and not holding.is_dust(holding.quantity)
@@ -102,6 +106,10 @@ class BacktestDriver:
             self.stop()  # if this task is cancelled, the play must not outlive the journal
         if not self._playing.cancelled():
             self._playing.result()
+
+    async def trade_here(self) -> None:
+        """Play to the end with no daemon around it, training in this process."""
+        await self.trade(_retrain_here, lambda *_: None)
 
     def wake(self) -> None:
         self._alarm.ring()
@@ -292,7 +300,7 @@ class BacktestDriver:
 def replay(plan: RunPlan, books: Sequence[ReplayBook]) -> sqlite3.Connection:
     """Run a backtest with its journal in memory, training in this process. For research."""
     connection = create_or_open(None)
-    asyncio.run(BacktestDriver(plan, books, connection).trade(_retrain_here, lambda *_: None))
+    asyncio.run(BacktestDriver(plan, books, connection).trade_here())
     return connection
 
 
