@@ -28,6 +28,9 @@ Money is in the instrument's currency, and a ratio is a fraction. A figure that 
 as the age of a fixed rule's model, is absent rather than 0. The values of `switch` are
 {switches}.
 
+In a [book of several markets](portfolios.md), each metric that has a `book` label has a `market`
+label too, except for those of risk and of latency.
+
 ## Risk
 
 Each of these has a twin for the whole account, named `tillerd_account_*`, with no `book` label.

@@ -133,7 +133,7 @@ class SizingOptions:
     ] = None
     currency: Annotated[
         str | None,
-        typer.Option(metavar="CODE", help="What to count in. Default: the markets' own, or USD."),
+        typer.Option(metavar="CODE", help="What to count in. Default: USD with --fx."),
     ] = None
     retrain_days: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Retrain every N trading days.")

@@ -56,7 +56,7 @@ def train(
     (settings,) = settings_from_options(books=[book]).books
     with progress_bar("Reading"):
         tapes = book_tapes(settings, choice.contracts)
-    plan = replay_plan(settings, tapes, None)
+    plan = replay_plan(settings, tapes)
     for note in tape_notes(tapes):
         typer.echo(note, err=True)
     with progress_bar(f"Training {choice.strategy}") as progress:

@@ -176,16 +176,16 @@ def replay_books(settings: Settings) -> list[ReplayBook]:
         tapes = book_tapes(book, settings.contracts_file, exchange_of(settings))
         if not any(x.first_on(dates.first_day) < len(x.until(dates.last_day).bars) for x in tapes):
             tapes[0].require_bars(dates.first_day, dates.last_day)
-        plan = replay_plan(book, tapes, dates.currency)
+        plan = replay_plan(book, tapes, dates.base_currency)
         books.append(ReplayBook.of_many(plan, tapes, dates.first_day, dates.last_day, fx))
     if fx and all(book.plan.plain_file for book in books):
         raise UserError("--fx needs each market's currency. Give a table of them with --contracts.")
     return books
 
 
-def replay_plan(book: BookSettings, tapes: Sequence[Tape], currency: str | None) -> BookPlan:
+def replay_plan(book: BookSettings, tapes: Sequence[Tape], currency: str = "") -> BookPlan:
     plan = book_plan(book, [tape.instrument for tape in tapes], tapes[0].bars.interval_ms)
-    return replace(plan, base_currency=(currency or "").upper())
+    return replace(plan, base_currency=currency)
 
 
 def exchange_rates(settings: Settings) -> "FxRates | None":

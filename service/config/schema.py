@@ -103,7 +103,11 @@ class ReplaySettings(Section):
     fx: Path | None = None
     """Daily exchange rates, with a column such as EURUSD for each currency of the markets."""
     currency: str | None = Field(None, pattern=r"^[A-Za-z]{3,5}$")
-    """What the books count in. By default their markets' currency, or USD if there are several."""
+    """What the books count in. By default USD with `fx`, and else their markets' own currency."""
+
+    @property
+    def base_currency(self) -> str:
+        return (self.currency or ("USD" if self.fx else "")).upper()
 
     @field_validator("first_day", "last_day", mode="before")
     @classmethod

@@ -160,7 +160,10 @@ class Book:
         self.changes.capital.append(CapitalChange(self._decided_ms(), added))
         self._note("capital", f"{cause} the capital from {capital.stated:,.15g} to {amount:,.15g}.")
         capital.stated, capital.withdrawn = amount, max(0.0, capital.withdrawn + min(added, 0.0))
-        scale = limits.equity / before if before > 0 else 0.0
+        self.resize(limits.equity / before if before > 0 else 0.0)
+
+    def resize(self, scale: float) -> None:
+        """Trade to the latest decision again, now that the money at stake has been scaled."""
         for position in (market.holding.position for market in self.markets):
             position.is_due = True
             position.allotted_lots = float(round(position.allotted_lots * scale))
@@ -183,7 +186,11 @@ class Book:
     def few_lots_warning(self, market: Market, price: float) -> str | None:
         instrument, rules = market.holding.instrument, market.holding.rules
         lot_value = float(instrument.smallest_lot * instrument.multiplier) * price
-        lots = rules.full_exposure * self.capital.stated / lot_value
+        lots = (
+            rules.full_exposure
+            * self.capital.stated
+            / (lot_value * market.holding.position.fx_rate)
+        )
         if lots >= FEW_LOTS or len(self.markets) > 1:  # a portfolio rounds its markets together
             return None
         return (

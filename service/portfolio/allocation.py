@@ -114,6 +114,7 @@ def _survey(
     active = 0
     for market in range(len(stakes)):
         stake, position = stakes[market], positions[market]
+        stake.is_deciding = stake.is_deciding and position.has_target  # else it holds what it has
         stake.limits = stake.class_size = 0
         stake.exposure = stake.full_exposure = stake.lots = stake.lot = stake.band = 0.0
         stake.sizing_volatility = max(stake.volatility, MIN_VOLATILITY)

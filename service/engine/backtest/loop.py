@@ -348,8 +348,8 @@ def _allocate(test: Backtest, book: int, moment: int, worth: float) -> float:
         moment // 2,
     )
     for market in range(first, end):
-        if test.stakes[market].is_deciding:
-            cursor, position = test.cursors[market], test.positions[market]
+        cursor, position = test.cursors[market], test.positions[market]
+        if cursor.moment == moment and test.bars[cursor.row].is_decided:
             bar = test.bars[cursor.row]
             bar.limits |= test.stakes[market].limits
             if bar.is_close_only and _switches(test, market) & FLATTEN:

@@ -416,6 +416,8 @@ class BalanceCheck:
         for book, equity in zip(books, equities, strict=True):
             limits, more = book.losses.limits, share * equity - book.capital.withdrawn
             book.capital.withdrawn += more
+            if book.plan.is_allocated and limits.equity > more > _NOTABLE * limits.equity:
+                book.resize(1 - more / limits.equity)  # its cap is on all its markets together
             rescale(limits, limits.equity - more)
             self._recorder.commit_with(book.recorder)
         rescale(account.losses.limits, account.net_asset_value())

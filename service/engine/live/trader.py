@@ -53,6 +53,7 @@ class Trader:
         self._account: Account | None = None  # as last read, until the next fill
         self._account_fault: str | None = None
         self._quoted_ms = 0
+        self._awaits_cash = False  # from another of the book's markets, as the account was read
         self._retry: tuple[int, float] = (0, -math.inf)  # that decision, no sooner than this
 
     def watch_valuation(self) -> None:
@@ -76,6 +77,7 @@ class Trader:
             self.watch_valuation()
             return False
         self._quoted_ms, symbol = self._market.recorder.clock(), holding.symbol
+        self._awaits_cash = self._is_book_selling()
         (quote, equity), agrees, _ = await asyncio.gather(
             self._session.quote_book(self._market),
             self._reconciler.read_position(),
@@ -120,6 +122,12 @@ class Trader:
         return holding.must_roll or planning.wants_to_trade(
             holding.rules, holding.position, equity, bits
         )
+
+    def _is_book_selling(self) -> bool:
+        if not self._holding.instrument.spot_asset:
+            return False
+        others = (x.holding.position for x in self._book.markets if x is not self._market)
+        return any(x.is_due and x.allotted_lots < x.lots for x in others)
 
     def _change_contract_if_flat(self) -> bool:
         """An expired contract has no quote, and leaving it needs none."""
@@ -168,7 +176,8 @@ class Trader:
                     trade.free_cash = float(self._account.free_cash)
                 bits = self._switches.bits | doubt
                 if not (lots := planning.next_order(trade, holding.rules, position, bits)):
-                    if decisions == self._market.decisions.count:
+                    is_short = self._awaits_cash and trade.limits & planning.CASH
+                    if decisions == self._market.decisions.count and not is_short:
                         planning.finish_trade(position, bits)
                     return False
                 if not self._limits.take_turn():

@@ -74,6 +74,13 @@ def test_a_hedged_pair_is_not_levered_past_the_risk_that_one_market_may_run():
     assert 0.2 * last["exposure"].abs().mean() == pytest.approx(1.5 * 0.1 / 2**0.5, rel=0.15)
 
 
+def test_a_market_whose_model_has_failed_keeps_its_position_within_the_cap():
+    failing = np.where(np.arange(20) < 10, 1.0, 9.0)
+    tapes = [tape("A", [100.0] * 20, targets=failing), tape("B", [100.0] * 20, targets=1)]
+    journal = backtest(tapes, Dictated(), leverage=1, target_volatility=None)
+    assert by_day(decisions(journal), "exposure")[-1] == pytest.approx([0.5, 0.5], abs=0.01)
+
+
 def test_a_dearer_market_trades_less():
     (closes,) = walks(1, 200)
     targets = 0.5 + 0.08 * np.random.default_rng(1).standard_normal(200).clip(-3, 3)

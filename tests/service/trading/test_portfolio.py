@@ -40,12 +40,12 @@ def test_a_paper_daemon_gives_its_backtests_positions():
     assert len(np.unique(tested)) > 40
 
 
-def portfolio_scene(play, venues=("bybit", "bybit"), instruments=PAIR):
+def portfolio_scene(play, venues=("bybit", "bybit"), **terms):
     """The rig's judge knows only books of one market, so the test is its own judge."""
 
     async def staged():
         book = {"name": "a", "strategy": "dictated", "interval": "15s", "capital": 20_000}
-        rig = Scene(*venues, target=0.5, books=[book | {"instruments": instruments}])
+        rig = Scene(*venues, target=0.5, books=[book | {"instruments": PAIR} | terms])
         async with rig.running():
             await sleep(4)
             await play(rig, *rig.world.listings)
@@ -95,9 +95,30 @@ def test_a_stop_rests_by_its_markets_volatility_and_takes_only_that_market_out_f
     portfolio_scene(play)
 
 
+def test_a_spot_book_buys_with_the_cash_that_its_sale_of_another_coin_frees():
+    async def play(rig, first, second):
+        for targets, held in ((1, 0), [200, 0]), ((0, 1), [0, 200]):
+            first.target, second.target = targets
+            await sleep(15 - rig.world.now_ms() % 15_000 / 1000 + 12)
+            found = [float(rig.world.position(each)) for each in (first, second)]
+            assert found == pytest.approx(held, abs=3)
+
+    portfolio_scene(play, ("binance", "binance"), instruments=["AAA/USDT", "BBB/USDT"], leverage=2)
+
+
+def test_a_withdrawal_shrinks_every_position_before_the_next_decision():
+    async def play(rig, *listings):
+        rig.world.set_feed(listings[0], "stalled")
+        rig.world.set_feed(listings[1], "stalled")
+        rig.transfer(-10_000)
+        await rig.until(lambda: all(24 < rig.world.position(x) < 26 for x in listings), 120)
+
+    portfolio_scene(play)
+
+
 def test_a_live_book_that_mixes_spot_with_derivatives_is_refused():
     async def play(rig, *_):
         rig.raise_faults()
 
     with pytest.raises(UserError, match="mixes spot with derivatives"):
-        portfolio_scene(play, ("bybit", "bybit-spot"), [PAIR[0], "BBB/USDT"])
+        portfolio_scene(play, ("bybit", "bybit-spot"), instruments=[PAIR[0], "BBB/USDT"])
