@@ -6,6 +6,7 @@ Here an intraday bar counts from its period's open.
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import groupby, takewhile
 from math import gcd
 from typing import NamedTuple
@@ -99,11 +100,7 @@ class IbFeed:
             stamp_ms = self._hours.midnight_ms(day)
             close_ms = self._hours.bar_close_ms(stamp_ms, DAY_MS)
             return [_Slot(stamp_ms, periods[0].open_ms, close_ms, day)]
-        return [
-            _Slot(open_ms, open_ms, min(open_ms + interval_ms, period.close_ms), day)
-            for period in periods
-            for open_ms in range(period.open_ms, period.close_ms, interval_ms)
-        ]
+        return [x for at in periods for x in _divide(at.open_ms, at.close_ms, interval_ms, day)]
 
     async def _stint(self, symbol: str, slots: list[_Slot], now_ms: int) -> list[Bar]:
         """Return the final bars of one contract."""
@@ -112,7 +109,10 @@ class IbFeed:
         short = await self._history.bars(symbol, self._size_ms, slots[0].first_ms, end_ms)
         newest_ms = int(short.time_ms.max(initial=0))
         short = within_hours(short, self._hours)
-        final = (slot for slot in slots if self._is_final(slot, newest_ms, now_ms))
+        oldest_ms = int(short.time_ms.min(initial=now_ms))
+        final = (
+            x for x in slots if x.close_ms > oldest_ms and self._is_final(x, newest_ms, now_ms)
+        )
         bars = [bar for slot in final if (bar := _merge(short, slot))]
         if bars and slots[0] == self._slots_on(slots[0].day)[0]:
             bars[0] = bars[0]._replace(roll_ratio=await self._roll_ratio(symbol, slots[0].day))
@@ -146,6 +146,12 @@ class IbFeed:
         if not len(closes):
             raise VenueError(f"IB has no prices to measure the roll from {old_symbol} to {symbol}.")
         return float(old.close[-1] / closes[-1])
+
+
+@lru_cache(maxsize=64)  # each poll asks for the same few periods
+def _divide(first_ms: int, close_ms: int, interval_ms: int, day: int) -> tuple[_Slot, ...]:
+    opens_ms = range(first_ms, close_ms, interval_ms)
+    return tuple(_Slot(ms, ms, min(ms + interval_ms, close_ms), day) for ms in opens_ms)
 
 
 def _merge(short: Bars, slot: _Slot) -> Bar | None:

@@ -10,7 +10,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import asdict, replace
 
 import structlog
-from pydantic import TypeAdapter
 
 from adapters.ports import Venue
 from adapters.support.waiting import loop_s
@@ -28,6 +27,7 @@ from service.engine.ports import Driver, OnDecision
 from service.engine.snapshot import snapshot
 from service.events import Event, EventKind
 from service.journal.database import create_or_open, lock_state, rehearsal_copy
+from service.journal.reading import state_adapter
 from service.journal.writer import Clock
 from service.models.scheduler import RetrainScheduler
 from service.models.store import ModelStore
@@ -54,7 +54,6 @@ class Daemon:
         self._journal = driver.account.journal
         self._venue = venue
         self._scheduler = RetrainScheduler(0 if settings.mode == "replay" else _RETRAIN_NICENESS)
-        self._status_json = TypeAdapter(Status).dump_json
         self._last_command_id = 0
         self._status_at_s = 0.0
         self.stopped_early = False
@@ -138,7 +137,7 @@ class Daemon:
 
     def _write_status(self) -> None:
         draft = self._settings.state_dir / f".{STATUS_NAME}"
-        draft.write_bytes(self._status_json(self.status()))
+        draft.write_bytes(state_adapter(Status).dump_json(self.status()))
         draft.replace(self._settings.state_dir / STATUS_NAME)
 
 
