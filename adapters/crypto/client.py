@@ -203,7 +203,7 @@ class Client:
                 answer = await send()
         except ReplyError as error:
             if error.status == 403 or error.code in self.dialect.ban_codes:
-                self._limiter.ban()
+                self._limiter.ban(sent_s)
             elif error.code:
                 self._limiter.lift_ban(sent_s)
             raise

@@ -12,6 +12,8 @@ from adapters.market import ZERO, Costs, CostSchedule, Instrument, Order
 _FINEST_STEP = Decimal("1e-8")
 # A band or a cap on value is measured at the exchange's price, which is never quite ours.
 _HEADROOM = Decimal("0.9")
+# A filter may move a stop if it keeps this much of its distance, or only a crash would reach it.
+_KEPT_DISTANCE, _CRASH = Decimal("0.9"), Decimal("0.4")
 _ONE_DIGIT = Context(prec=1, rounding=ROUND_FLOOR)  # so that a cap does not follow every tick
 
 
@@ -46,7 +48,8 @@ def describe(dialect: PublicDialect, market: Market, price: Decimal | None) -> I
 def fit(dialect: PublicDialect, market: Market, order: Order, mark: Decimal | None) -> Order:
     """Move an order's prices inside the filters, and cut a trade to the caps.
 
-    A trade that was cut shows in its report as a partial fill. A stop is never cut.
+    A trade that was cut shows in its report as a partial fill. A stop is never cut, and is refused
+    rather than moved far.
     """
     lot_step, size = number(market["precision"]["amount"]), abs(order.quantity)
     if not size or size % lot_step:
@@ -55,7 +58,12 @@ def fit(dialect: PublicDialect, market: Market, order: Order, mark: Decimal | No
     band = dialect.price_band(market, side)
     if order.stop_price is not None:
         centre = mark if dialect.band_covers_stops else None
-        return order._replace(stop_price=_allowed(market, order.stop_price, side, centre, band))
+        price = _allowed(market, order.stop_price, side, centre, band)
+        if mark and _fires_much_sooner(price, order.stop_price, mark, side, market):
+            raise OrderRefusedError(
+                f"the exchange takes no stop as far off as {order.stop_price:f}"
+            )
+        return order._replace(stop_price=price)
     limit = order.limit_price
     limit = limit and _allowed(market, limit, side, order.reference_price, band)
     caps = [] if limit else dialect.market_order_caps(market)
@@ -80,6 +88,15 @@ def _allowed(
     price = max(price, positive(limits["min"]) or tick)
     price = min(price, positive(limits["max"]) or price)
     return to_step(price, tick, up=side < 0)
+
+
+def _fires_much_sooner(
+    price: Decimal, asked: Decimal, mark: Decimal, side: int, market: Market
+) -> bool:
+    """It would close the position, and halt the book, for a loss that is within its limits."""
+    lead, left = side * (asked - price), side * (price - mark)
+    is_moved = lead > number(market["precision"]["price"])
+    return is_moved and left < min(_KEPT_DISTANCE * (left + lead), _CRASH * mark)
 
 
 def _size_at_value_cap(dialect: PublicDialect, market: Market, price: Decimal) -> Decimal | None:

@@ -87,9 +87,9 @@ class Limiter:
         """Send nothing for a while: exchanges ban a client that carries on after a 429."""
         self._paused_until_s = max(self._paused_until_s, loop_s() + seconds)
 
-    def ban(self) -> None:
+    def ban(self, sent_s: float) -> None:
         """Let single requests through, ever more rarely, to learn when the ban has ended."""
-        if self._banned_s is None:
+        if self._banned_s is None or sent_s > self._banned_s:
             self._banned_s = loop_s()
             self._probe_s = loop_s() + self._probe_gaps_s.next()
 
@@ -113,8 +113,8 @@ class Limiter:
         await self._wait(charges, priority, confirm)
         for limit, weight in charges:
             self._windows[limit].used += weight
-        if self.is_banned:
-            self._probe_s = loop_s() + self._probe_gaps_s.next()
+        if self.is_banned:  # a request that gets no answer tells nothing, so the next follows soon
+            self._probe_s = loop_s() + _FIRST_PROBE_S
         in_flight = list(charges)
 
         def arrive() -> None:

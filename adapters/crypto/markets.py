@@ -41,7 +41,10 @@ class Markets:
     async def current(self, name: str) -> Market:
         """Return the market as it is now. One that was in use and is delisted is inactive."""
         if name in self._in_use:
-            self._listing = await self._reloads.recent("", _REUSE_S)
+            try:
+                self._listing = await self._reloads.recent("", _REUSE_S)
+            except VenueError:  # perhaps an earlier request's, and an exit may be waiting
+                self._listing = await self._reloads.fresh("", _REUSE_S)
         row = self._listing.readable.get(name)
         if row is None and self._in_use.get(name, {}).get("active") is not False:
             row = await self._look_again(name)

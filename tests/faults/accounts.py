@@ -91,11 +91,10 @@ class TrueAccount:
         for switch, closest in self.closest.items():
             self.closest[switch] = min(closest, equity / max(self.floor(switch).high, 1e-9))
 
-    def allow_for_swing(self, moved_s):
-        """The daemon shares out a transfer when it learns of it, at the prices of that moment."""
-        low, high = self.equities.since(moved_s)
+    def allow_for_swing(self, swing):
+        """The daemon shares out a transfer when it learns of it, by every book's equity then."""
         self.slack = max(
-            self.slack, SLACK + _NOTABLE * bool(self.borne) + self._moved * (high / low - 1 + SLACK)
+            self.slack, SLACK + _NOTABLE * bool(self.borne) + self._moved * (swing + SLACK)
         )
 
     def must_have_marked_since(self, time_s):

@@ -59,6 +59,8 @@ class Judge:
         for listing in self.world.listings:
             if not self.world.is_trading(listing):
                 weather.trouble("market", 1)
+            if self.world.name == "binance" and listing.markets[0].price_band < 0.5:
+                weather.trouble("stop", 1)  # it takes none outside its price band
             if listing.feed_state != "flowing":
                 weather.trouble("feed", self.world.bar_ms / 1000)
         self.deadlines.advance(now_s, weather)
@@ -220,7 +222,8 @@ class Subject:
     def tick(self):
         judge, seen_s = self.judge, self.judge.deadlines.seen_s
         if judge.money_moved_s > judge.deadlines.money.horizon_s:
-            self.account.allow_for_swing(judge.money_moved_s)
+            swings = (x.account.equities.since(judge.money_moved_s) for x in judge.books.values())
+            self.account.allow_for_swing(max(high / low - 1 for low, high in swings))
         if not self._has_turned and judge.world.now_ms() >= judge.world.turn_ms - 1000:
             self._turn_day(seen_s)
         self._judge_unfounded(judge.deadlines.book.horizon_s)
@@ -387,9 +390,8 @@ class BookJudge(Subject):
         stops, market = self.stops(), self.listing.markets[0]
         if (held > 0 and held * unit_value * 0.8 < equity - lowest) or equity < highest * 1.004:
             return  # no likely price reaches the limit, or the price is at it already
-        if self._world.name == "binance":  # it takes no stop outside its price band
-            reach = 0.85 * float(market.price_band) * held * unit_value
-            highest = max(highest, equity - reach)
+        if self._world.name == "binance":  # its usual price band ends 80% below the price
+            highest = max(highest, equity - 0.68 * held * unit_value)
         covered = -float(sum(stop.quantity for stop in stops)) / held
         if covered < 1 - max(float(market.lot_step) / abs(held), SLACK):
             yield f"position without its stop: {covered:.0%} is covered"

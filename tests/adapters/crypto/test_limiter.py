@@ -68,7 +68,7 @@ def test_a_ban_is_probed_by_single_requests_and_all_go_on_once_it_ends():
             with suppress(VenueError):
                 async with limiter.turn([(Limit("all", 1000, 1), 1)], Priority.URGENT):
                     sent.append(loop_s())
-                limiter.ban() if loop_s() < 600 else limiter.lift_ban(loop_s())
+                (limiter.ban if loop_s() < 600 else limiter.lift_ban)(loop_s())
             await asyncio.sleep(1)
 
     async def books():

@@ -133,3 +133,25 @@ async def test_a_stop_that_was_given_up_as_the_market_paused_returns_as_it_reope
     assert (len(rig.sent), rig.stops) == (2, [])
     rig.market.is_open = True
     await rig.until(lambda: rig.stops, within_s=11)
+
+
+@scene("binance", target=0.5)
+async def test_no_stop_is_moved_into_a_narrow_price_band_and_no_risk_is_added_without_one(rig):
+    usual, rig.market.price_band = rig.market.price_band, Decimal("0.002")
+    rig.lose_stop()
+    rig.engine.cancel(*rig.stops)
+    await sleep(35)
+    rig.move(0.99)
+    await rig.aim(1)
+    assert (round(rig.held), rig.stops, rig.switches) == (50, [], {"unprotected"})
+    rig.market.price_band = usual
+    await rig.calms()
+    assert (len(rig.stops), rig.switches) == (1, set())
+
+
+@scene("binance", target=1)
+async def test_a_damaged_list_of_markets_is_read_again_for_a_stop_that_a_new_lot_step_refuses(rig):
+    rig.change_terms(lot_step=Decimal("0.7"), min_quantity=Decimal("0.7"))
+    rig.befall("markets", "error")
+    await rig.aim(0.5, then_s=4.5)
+    assert len(rig.stops) == 1
