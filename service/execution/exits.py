@@ -24,6 +24,7 @@ _COLLARS_IF_NO_MARKET = (1, 0, 4)  # in turn, where a price band refuses market 
 _PAUSES = (1, 1, 1, 2, 2, 3)  # after each attempt, in `confirm_delay_s`
 # An empty list of positions can be wrong, and a paused market can reopen, so these end too.
 _PAUSE_IF_LIKELY_FLAT, _PAUSE_IF_REFUSED_AND_FLAT, _PAUSE_IF_PAUSED = 3, 10, 10
+_PAUSE_IF_TOO_SMALL = 60
 _MOST_SLICES = 20
 
 
@@ -71,6 +72,16 @@ class Exit:
     @property
     def _was_refused(self) -> bool:
         return any(record.status == "refused" for record in self._latest)
+
+    @property
+    def _is_too_small(self) -> bool:
+        """Whether the venue keeps refusing to close what is left under its smallest order."""
+        instrument = self._holding.instrument
+        if not (
+            instrument.cannot_overshoot and self._was_refused and self._attempts > len(_PAUSES)
+        ):
+            return False
+        return 0 < abs(self._exposure(False)) < max(instrument.lot_step, instrument.min_quantity)
 
     def obstacle(self) -> str | None:
         """Say what keeps a halted market from being flat, by our records and by the venue's."""
@@ -143,6 +154,8 @@ class Exit:
         has_ended = all(self._orders.has_ended(record.order.id) for record in self._latest)
         if self._was_refused and not self._holding.instrument.is_trading:
             return self._later_s(_PAUSE_IF_PAUSED)
+        if self._is_too_small:
+            return self._later_s(_PAUSE_IF_TOO_SMALL)
         if reading and reading.asked_s > self._sent_s and self._holding.is_dust(reading.quantity):
             if not has_ended:
                 return self._later_s(_PAUSE_IF_LIKELY_FLAT)
@@ -234,6 +247,8 @@ class Exit:
             return f"The market is closed until {opens}."
         if not self._holding.instrument.is_trading:
             return "The venue has paused this market."
+        if self._is_too_small:
+            return "That is under the venue's smallest order, and was refused. Close it by hand."
         if failure := next((x.failure for x in self._latest if x.failure), self._failure):
             return failure
         if not self._attempts:

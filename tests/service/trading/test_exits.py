@@ -149,3 +149,28 @@ async def test_an_exit_through_a_thin_book_sells_no_coin_twice_while_the_balance
     rig.command("halt")
     await rig.calms(at_least_s=10)
     assert 0 <= rig.held < 0.1
+
+
+@scene("bybit", target=1)
+async def test_an_endpoint_that_hangs_does_not_prolong_a_ban(rig):
+    rig.spell("timeout", "prices")
+    rig.spell("403")
+    await sleep(30)
+    rig.weather.spells.pop()
+    await sleep(35)
+    rig.command("halt")
+    await rig.flattens(within_s=3)
+
+
+@scene("okx", target=1)
+async def test_a_remainder_that_the_venue_will_not_close_is_told_of_and_tried_rarely(rig):
+    rig.change_terms(lot_step=Decimal("0.7"), min_quantity=Decimal("0.7"))
+    rig.command("halt")
+    await sleep(35)
+    attempts = len(rig.sent)
+    await sleep(120)
+    assert (0 < rig.held < 0.7, len(rig.sent) - attempts) == (True, 2)
+    assert rig.status.exit_obstacle.startswith(f"It holds {rig.held}")
+    assert "Close it by hand" in rig.status.exit_obstacle
+    rig.engine.liquidate(rig.market.symbol)
+    await rig.until(lambda: rig.status.exit_obstacle is None, within_s=15)
