@@ -79,12 +79,13 @@ class OrderManager:
         self._settings = settings
         self._tasks = tasks
         self._id_prefix = id_prefix(journal_tag, recorder.market_id)
-        self.on_fill: Callable[[Fill], None] = lambda _fill: None
+        self.on_fill: Callable[[Fill, str], None] = lambda _fill, _order_id: None
         self.on_end: Callable[[OrderRecord], None] = lambda _record: None
         self.queued_until_s = -math.inf  # when an exit was last seen waiting for the rate limit
         self._sending: set[str] = set()
         self._followers: dict[str, asyncio.Task[None]] = {}
         # On the loop's clock. After a restart the wait begins anew, which errs on the safe side.
+        self._sent_s: dict[str, float] = {}
         self._answered_s: dict[str, float] = {}
         self._missing_since_s: dict[str, float] = {}
         self._done_since_s: dict[str, float] = {}
@@ -111,6 +112,10 @@ class OrderManager:
     def unsettled(self) -> list[OrderRecord]:
         """Return the working orders, less the stops that are known to be waiting untouched."""
         return [record for record in self._state.working.values() if record.is_unsettled]
+
+    def sent_s(self, order_id: str) -> float:
+        """Return a time before which that order cannot have filled."""
+        return self._sent_s.get(order_id, -math.inf)
 
     def has_ended(self, order_id: str) -> bool:
         return order_id in self._ended
@@ -152,6 +157,7 @@ class OrderManager:
                 raise
         was_flattening = self._switches.flattening
         self._sending.add(order.id)
+        self._sent_s[order.id] = loop_s()
         try:
             report = await self._broker.submit(
                 order, lambda _: self._confirm(record, was_flattening)
@@ -194,7 +200,9 @@ class OrderManager:
                 record.status = "filled"
                 self._recorder.save_order(record)
             self._holding.book_fill(fill, order_id, fill.price)
-            self.on_fill(fill)
+            if record and record.is_stop:
+                self._note_triggered(record)
+            self.on_fill(fill, order_id)
         else:
             return False
         return True
@@ -321,7 +329,7 @@ class OrderManager:
                 stop.outdated = True
         if record.is_stop:
             self._note_triggered(record)
-        self.on_fill(fill)
+        self.on_fill(fill, record.order.id)
 
     def _note_triggered(self, stop: OrderRecord) -> None:
         if not stop.has_latched:
@@ -346,7 +354,8 @@ class OrderManager:
             times_s.pop(order_id, None)
         self._ended[order_id] = record
         if len(self._ended) > _REMEMBERED:
-            del self._ended[next(iter(self._ended))]
+            del self._ended[oldest := next(iter(self._ended))]
+            self._sent_s.pop(oldest, None)
         if record.reason not in _PROTECTIVE:
             self._limits.count_outcome(status, record.failure)
         self.on_end(record)

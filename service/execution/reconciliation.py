@@ -192,7 +192,7 @@ class Reconciler:
             self._holding.book_fill(fill, OUTSIDE, None)
             self._orders.remember_outside_fill(fill)
             self._switches.latch(Switch.UNEXPLAINED_POSITION, detail)
-            self._orders.on_fill(fill)
+            self._orders.on_fill(fill, OUTSIDE)
         self._recorder.event(EventKind.OUTSIDE_TRADE, symbol, detail)
 
     async def _is_borne_out(self) -> bool:

@@ -70,7 +70,7 @@ class Hindsight:
         actual.day_open = limits.day_open
         if is_final:
             self.is_due = False
-            self._take_back(latched & ~tripped)
+            self._take_back(latched & ~tripped & ~self._switches.upheld_bits)
 
     def _take_back(self, unfounded: int) -> None:
         for switch in (Switch.DRAWDOWN, Switch.DAILY_LOSS):

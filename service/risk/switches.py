@@ -50,6 +50,7 @@ class Switches:
         self._own = log.track("switches", Latches()).on
         self.in_force: dict[Switch, Latch] = {}
         self.bits = self.own_bits = 0
+        self.upheld_bits = 0  # those that a stop's fill has borne out, whatever the marks say
         self.on_change: Callable[[], None] = lambda: None
         if parent:
             parent._children.append(self)
@@ -80,10 +81,13 @@ class Switches:
 
     def latch_above(self, switch: Switch, reason: str) -> None:
         """Latch the book's switch for something that happened in one of its markets."""
-        (self._parent or self).latch(switch, reason)
+        above = self._parent or self
+        above.upheld_bits |= BITS[switch]
+        above.latch(switch, reason)
 
     def clear(self, switch: Switch, reason: str = "") -> None:
         if self._own.pop(switch, None):
+            self.upheld_bits &= ~BITS[switch]
             self._refresh()
             self._log.event(EventKind.SWITCH_OFF, switch.value, reason)
 

@@ -88,8 +88,8 @@ class BalanceCheck:
         self._restored_ms: int = read_facts(account.journal.connection).get(RESTORED, 0)
         self._gaps: list[_Gap] = []
         self._listed_s = -math.inf
-        # The venue's last new figure, how many fills had been booked by then, and our profit.
-        self._last: tuple[float, int, float] | None = None
+        # The venue's last new figure, the fills and funding booked by then, and our profit.
+        self._last: tuple[float, object, float] | None = None
         self._agreed_cash: Decimal | None = None  # when the venue's value was last ours
         self._is_short = self._owes_shares = False
         self.venue_equity: float | None = None
@@ -154,10 +154,10 @@ class BalanceCheck:
             return None
         earned = self._earned()
         tolerance = _NOTABLE * abs(self._account.net_asset_value()) + self._price_error()
-        fills = sum(live.market.holding.bookings for live in markets)
-        is_frozen = self._last and self._last[:2] == (value, fills) and earned != self._last[2]
+        booked = [(x.market.holding.bookings, x.market.holding.ledger.funding) for x in markets]
+        is_frozen = self._last and self._last[:2] == (value, booked) and earned != self._last[2]
         if not is_frozen:
-            self._last = value, fills, earned
+            self._last = value, booked, earned
             is_settled = all(live.is_settled for live in markets)
             is_a_move = is_settled and self._take_as_price(reading, value - earned, tolerance)
             if is_settled and not (is_a_move or any(live.is_blind for live in markets)):

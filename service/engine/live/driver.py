@@ -83,6 +83,7 @@ class LiveDriver:
             uptime.cancel()
 
     def wake(self) -> None:
+        self._mark_all()  # or the account's next mark would mix in a book's former capital
         for live in self._books:
             live.wake()
         for market in self._markets():

@@ -330,26 +330,24 @@ class LiveMarket:
         if self.market.switches.flattening:
             self._exit.alarm.ring()
 
-    def _on_fill(self, fill: Fill) -> None:
-        self._correct_marks(fill)
+    def _on_fill(self, fill: Fill, order_id: str) -> None:
+        self._correct_marks(fill, order_id)
         self.prices.doubt(fill.price)
         self._session.mark()
         self.wake()
 
-    def _correct_marks(self, fill: Fill) -> None:
+    def _correct_marks(self, fill: Fill, order_id: str) -> None:
         holding, price, fee = self._holding, float(fill.price), float(fill.fee_value)
         units = float(fill.quantity * holding.instrument.multiplier)
-        age_ms = self._clock.now_ms() - fill.time_ms
-        for record in self.orders.in_flight():
-            if fill.id in record.fill_ids:  # whatever the venue's clock says, it followed its order
-                age_ms = min(age_ms, self.market.recorder.clock() - record.order.time_ms - 10)
+        traded_s = loop_s() - (self._clock.trusted_ms() - fill.time_ms) / 1000
+        traded_s = max(traded_s, self.orders.sent_s(order_id))  # whatever either clock says
 
         def gains(time_s: float) -> Readings:
             mark, other = self.prices.marks_at(time_s) or (price, price)
             rate = holding.position.fx_rate
             return rate * (units * (mark - price) - fee), rate * (units * (other - price) - fee)
 
-        self._session.correct_marks(loop_s() - age_ms / 1000, gains)
+        self._session.correct_marks(traded_s, gains)
 
     def _on_order_end(self, record: OrderRecord) -> None:
         if record.status in ("refused", "absent"):  # perhaps by a filter that has changed

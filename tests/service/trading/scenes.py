@@ -106,10 +106,11 @@ class Scene(Rig):
         await self.recovers(at_least_s)
 
 
-def scene(*venues, **options):
+def scene(*venues, is_judged=True, **options):
     """Play the test once for each venue, or for each tuple of them that has several books.
 
-    With a `target`, it begins with that position open and its stop resting.
+    With a `target`, it begins with that position open and its stop resting. The judge knows
+    neither books of several markets nor changes of capital, so such a scene is its own judge.
     """
 
     def decorate(play):
@@ -118,6 +119,9 @@ def scene(*venues, **options):
             async with rig.running():
                 await asyncio.sleep(4)
                 await play(rig)
+                if not is_judged:
+                    rig.judge.faults.clear()
+                    assert rig.told("fault") == []
                 rig.raise_faults()
 
         @pytest.mark.parametrize("venue", venues or ONE_OF_EACH_KIND, ids=str)
