@@ -14,7 +14,7 @@ from strategies.policy import Floats, Integers, TrainingSet
 from strategies.training import Fill, check_training_set, payoffs_of
 
 _DAY_MS = 86_400_000
-_MIN_DECISIONS = 64
+FEWEST_TRAINING_BARS = LOOKBACK_BARS + 64
 # In volatilities. A market that wakes from a standstill would otherwise outweigh all the others.
 _MAX_RETURN = 10.0
 
@@ -74,13 +74,12 @@ def training_parts(
             check_training_set(data, seed, data.training_bars, needed_bars=0)
         except StrategyError as error:
             raise StrategyError(f"{data.market or f'Market {place}'}: {error}") from None
-    needed_bars = LOOKBACK_BARS + _MIN_DECISIONS
-    usable = [data for data in markets if data.training_bars >= needed_bars]
+    usable = [data for data in markets if data.training_bars >= FEWEST_TRAINING_BARS]
     if not usable:
         longest = max((data.training_bars for data in markets), default=0)
         raise StrategyError(
-            f"Training needs at least {needed_bars} bars of some market, and the longest has "
-            f"{longest}. Give it a longer period."
+            f"Training needs at least {FEWEST_TRAINING_BARS} bars of some market, and the longest "
+            f"has {longest}. Give it a longer period."
         )
     return usable, [data[: data.training_bars] for data in usable]
 

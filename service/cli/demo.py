@@ -13,9 +13,15 @@ from service.errors import UserError
 from service.reports.progress import Advance, progress_bar
 
 if TYPE_CHECKING:
-    from service.config.schema import BookSettings
+    from service.config.schema import BookSettings, Settings
 
 _TRAIN_UNTIL, _VALIDATE_UNTIL, _TEST_FROM = date(2010, 12, 31), date(2013, 12, 31), date(2014, 1, 1)
+_PORTFOLIO_DAYS = {"from": date(2017, 1, 1), "to": date(2018, 12, 31)}  # that its model never saw
+_CONTRACTS = """market,asset_class,currency,multiplier,cost_bps
+SP500,equity,USD,1,5
+NASDAQ,equity,USD,1,5
+WTI,energy,USD,1,5
+"""
 
 
 def demo(
@@ -24,6 +30,8 @@ def demo(
     ] = None,
 ) -> None:
     """Train on the S&P 500 up to 2013, then trade 2014 to 2018 with both strategies.
+
+    It then trades a portfolio of three markets with the model that ships, from 2017.
 
     Example: tillerd demo --out demo
     """
@@ -54,10 +62,29 @@ def _train_and_replay(folder: Path) -> None:
     with progress_bar("Training lstm-ddpg on 1999 to 2010") as progress:
         write_sample_prices(prices)
         _train(lstm_ddpg.books[0], bundle, progress)
-    for settings in (lstm_ddpg, rrl):
+    for settings in (lstm_ddpg, rrl, _portfolio(folder)):
         play(settings)
         show_results(settings.state_dir)
         typer.echo()
+
+
+def _portfolio(folder: Path) -> "Settings":
+    from arch.data import nasdaq, sp500, wti
+
+    from service.config.loading import settings_from_options
+    from strategies.shipped import WORLD_FUTURES
+
+    prices, contracts = folder / "markets.csv", folder / "contracts.csv"
+    table = sp500.load()["Close"].to_frame("SP500")
+    table.assign(NASDAQ=nasdaq.load()["Close"], WTI=wti.load().iloc[:, 0]).dropna().to_csv(prices)
+    contracts.write_text(_CONTRACTS, encoding="utf-8")
+    book = {"file": prices, "markets": "all", "strategy": "rrl", "model": WORLD_FUTURES}
+    return settings_from_options(
+        state_dir=folder / "portfolio",
+        contracts_file=contracts,
+        books=[book | {"target_volatility": 0.1, "leverage": 2}],
+        replay=_PORTFOLIO_DAYS,
+    )
 
 
 def _train(book: "BookSettings", bundle: Path, progress: Advance) -> None:

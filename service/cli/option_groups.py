@@ -100,7 +100,7 @@ class ModelOptions:
     """Where a learner's first model comes from."""
 
     model: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A bundle from `tillerd train`.")
+        Path | None, typer.Option(metavar="PATH", help="A bundle from `train`, or world-futures.")
     ] = None
     any_market: Annotated[
         bool, typer.Option("--any-market", help="Allow a --model of another market.")

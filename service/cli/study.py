@@ -26,7 +26,7 @@ _PAPER_COST_BPS = 1.0
 _SEEDS, _QUICK_SEEDS = 5, 2
 
 app = typer.Typer(
-    help="Repeat the experiments of a method's source, and say which of its claims hold.",
+    help="Repeat a source's experiments, or test one policy on many markets, over several seeds.",
     epilog="Example: tillerd study rrl bars_5min.csv --instrument HSI --out studies/rrl",
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -38,8 +38,8 @@ Out = Annotated[
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyOptions(InstrumentOptions):
-    """What both studies take."""
+class StudyOptions:
+    """What every study takes."""
 
     out: Out
     cost_bps: options.CostBps = None
@@ -62,10 +62,6 @@ class StudyOptions(InstrumentOptions):
     def seed_count(self) -> int:
         return self.seeds or (_QUICK_SEEDS if self.quick else _SEEDS)
 
-    def market(self, file: Path, **book: Any) -> "Market":
-        book = {"instrument": self.instrument, "cost_bps": self.cost_bps} | book
-        return _market(file, (self.first_day, self.last_day), self.contracts, **book)
-
     def conduct(self, run_study: Callable[["Workbench"], "Study"]) -> None:
         from service.research.studies.publishing import JSON_FILE, PAGE_FILE, print_study, publish
 
@@ -78,11 +74,18 @@ class StudyOptions(InstrumentOptions):
         typer.echo(f"The study is {self.out / PAGE_FILE}", err=True)
 
 
+@dataclass(frozen=True, kw_only=True)
+class MarketStudyOptions(StudyOptions, InstrumentOptions):
+    def market(self, file: Path, **book: Any) -> "Market":
+        book = {"instrument": self.instrument, "cost_bps": self.cost_bps} | book
+        return _market(file, (self.first_day, self.last_day), self.contracts, **book)
+
+
 @app.command("lstm-ddpg")
 @with_option_groups
 def lstm_ddpg(
     file: options.PriceFile,
-    study: StudyOptions,
+    study: MarketStudyOptions,
     reading: ReadOptions,
     train_until: Annotated[
         date | None, options.date_option("--train-until", "The last day to train on.")
@@ -117,7 +120,7 @@ def lstm_ddpg(
 @with_option_groups
 def rrl(
     file: options.PriceFile,
-    study: StudyOptions,
+    study: MarketStudyOptions,
     reading: ReadOptions,
     periods: options.Periods = None,
     threshold_points: Annotated[
@@ -142,6 +145,41 @@ def rrl(
 
     market = study.market(file, read=reading, periods=options.period_names(periods))
     plan = Plan.of(market, threshold_points, parse_interval(horizon), study.seed_count, study.quick)
+    study.conduct(partial(run_study, plan))
+
+
+@app.command()
+@with_option_groups
+def portfolio(
+    file: options.PriceFile,
+    study: StudyOptions,
+    reading: ReadOptions,
+    contracts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of the markets' contracts.")
+    ] = None,
+    fx: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Daily exchange rates, such as EURUSD.")
+    ] = None,
+    markets: Annotated[str, typer.Option(metavar="all|A,B,C", help="Which to take.")] = "all",
+    train_until: Annotated[
+        date | None, options.date_option("--train-until", "The last day before the test.")
+    ] = None,
+) -> None:
+    """Compare both learners with trend, momentum and equal-risk long, on many daily markets.
+
+    It walks forward through the later half of the years, at 10% volatility and a gross cap of 5.
+
+    Example: tillerd study portfolio futures.parquet --contracts contracts.csv --fx fx.csv
+    --out studies/portfolio
+    """
+    from service.config.loading import settings_from_options
+    from service.config.resolving import replay_books
+    from service.research.studies.portfolio import BOOK, Plan, run_study
+
+    book = {"file": file, "read": reading, "markets": markets, "cost_bps": study.cost_bps}
+    replay = {"fx": fx, "from": study.first_day, "to": study.last_day}
+    settings = settings_from_options(contracts_file=contracts, books=[BOOK | book], replay=replay)
+    plan = Plan.of(replay_books(settings)[0], train_until, study.seed_count, study.quick)
     study.conduct(partial(run_study, plan))
 
 

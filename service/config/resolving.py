@@ -19,8 +19,9 @@ from service.config.recording import recorded
 from service.config.schema import MAX_MARKETS, BookSettings, Settings
 from service.config.specs import BookPlan, ReplayBook, RunPlan
 from service.errors import UserError
-from strategies.bundle import Card, load_model
+from strategies.bundle import Card
 from strategies.catalog import load_strategy
+from strategies.shipped import find_model, is_shipped
 
 if TYPE_CHECKING:
     from adapters.panels.fx import FxRates
@@ -54,8 +55,8 @@ def book_plan(
         name=book.name,
         preset=book.preset,
         options=book.options,
-        model=load_model(book.model) if book.model else None,
-        any_market=book.any_market,
+        model=find_model(book.model, strategy.name) if book.model else None,
+        any_market=book.any_market or bool(book.model and is_shipped(book.model)),
         seed=book.seed,
         capital=book.capital,
         leverage=book.leverage,

@@ -265,7 +265,7 @@ class BookSettings(Section):
     capital: Decimal | None = Field(None, gt=0, le=10**15)
     """The book's share of the account. Required live; else 1,000,000, or 20 lots if more."""
     model: Path | None = None
-    """A bundle from `tillerd train`. Without one, a learner trains on history at its start."""
+    """A bundle from `tillerd train`, or "world-futures". Without one, a learner trains first."""
     any_market: bool = False
     """Let a model trade this book although it was trained on another market."""
     preset: Literal["default", "paper"] = "default"

@@ -78,5 +78,6 @@ def until_flat(track: Track, halt: Halt) -> Track:
         time_ms=track.time_ms[:end],
         curve=replace(curve, equity=equity),
         buy_and_hold=track.buy_and_hold.first(end),
+        rivals={name: rival.first(end) for name, rival in track.rivals.items()},
         held_value=track.held_value[:end],
     )

@@ -18,7 +18,9 @@ from strategies.evaluation.performance import Curve, divided, last_of_each
 from strategies.evaluation.spread import half_step_bps
 from strategies.policy import Floats, Integers
 
-_DECISIONS = ("market", "time_ms", "trading_day", "model", "target", "position", "equity")
+RIVALS = "rivals"  # a backtest's fact: by book and rival, each bar's time_ms and equity
+TREND, EQUAL_RISK_LONG = "trend", "equal-risk long"
+
 _FILLS = ("market", "time_ms", "order_id", "quantity", "price", "fee_value", "slippage")
 _FILL_FIELDS = ("time_ms", "size", "value", "fee", "slippage", "quantity", "price", "outside")
 _EVENTS = """
@@ -47,6 +49,7 @@ class Track:
     orders: int  # that filled, wholly or in part
     funding: float  # received
     half_step_bps: float  # the least that a fill costs, by the step that the prices move in
+    rivals: dict[str, Curve] = field(default_factory=dict)  # of a portfolio's backtest
 
     def exposure(self) -> Floats:
         """Return the position's value as a fraction of equity; 0 once the equity is gone."""
@@ -65,11 +68,43 @@ class MarketRecord:
     target: Floats  # NaN where the policy gave none
     position: Floats
     equity: Floats  # the whole book's
+    fx_rate: Floats  # one unit of its currency, in the book's
     model: pl.Series = field(repr=False)
+    limits: pl.Series = field(repr=False)
     # By time. Fills have order_id, symbol, reason, quantity, price, fee_value and slippage.
     fills: pl.DataFrame = field(repr=False)
     payments: pl.DataFrame = field(repr=False)
     added: Floats | None = None  # how much of `equity` is added capital, if that ever changed
+
+    @property
+    def orders(self) -> int:
+        """Count those that filled, wholly or in part."""
+        ids = self.fills["order_id"]
+        return ids.filter(ids != OUTSIDE).n_unique()
+
+    @cached_property
+    def fill_figures(self) -> NDArray[np.void]:
+        """Value, fee and slippage are in the book's currency."""
+        fills, size = self.fills, self.fills["quantity"].abs()
+        rates = self.rates_at(fills["time_ms"].to_numpy())
+        value = size * fills["price"].abs() * float(self.terms.multiplier)
+        money = (each.to_numpy() * rates for each in (value, *fills["fee_value", "slippage"]))
+        is_outside = fills["order_id"] == OUTSIDE
+        columns = fills["time_ms"], size, *money, *fills["quantity", "price"], is_outside
+        figures = np.empty(fills.height, [(name, "f8") for name in _FILL_FIELDS])
+        for name, column in zip(_FILL_FIELDS, columns, strict=True):
+            figures[name] = np.asarray(column)
+        return figures
+
+    @property
+    def funding(self) -> float:
+        """What it received, in the book's currency. A payment belongs to the bar that it ends."""
+        rates = self.rates_at(self.payments["time_ms"].to_numpy() - 1)
+        return float(self.payments["amount"].to_numpy() @ rates)
+
+    def rates_at(self, time_ms: Integers) -> Floats:
+        rates = np.append(self.fx_rate[0] if len(self.fx_rate) else 1.0, self.fx_rate)
+        return rates[self.time_ms.searchsorted(time_ms, side="right")]
 
 
 @dataclass(frozen=True)
@@ -79,20 +114,8 @@ class BookRecord:
     markets: list[MarketRecord]
 
     @property
-    def close(self) -> Floats:
-        return self.markets[0].close
-
-    @property
-    def target(self) -> Floats:
-        return self.markets[0].target
-
-    @property
-    def position(self) -> Floats:
-        return self.markets[0].position
-
-    @property
-    def model(self) -> pl.Series:
-        return self.markets[0].model
+    def is_portfolio(self) -> bool:
+        return len(self.markets) > 1
 
 
 @dataclass(frozen=True)
@@ -126,7 +149,11 @@ def read_run(connection: sqlite3.Connection) -> RunRecord:
     connection.execute("RELEASE reading")
     if not terms:
         raise UserError("The journal holds no book yet. Try again once the daemon has started.")
-    books = [BookRecord(terms[x], _track(terms[x], markets[x]), markets[x]) for x in terms]
+    rivals = facts.pop(RIVALS, {})
+    books = [
+        BookRecord(own, _track(own, markets[x], rivals.get(own.name, {})), markets[x])
+        for x, own in terms.items()
+    ]
     names = pl.col("book").replace_strict({x: terms[x].name for x in terms}, return_dtype=pl.String)
     return RunRecord(facts, books, _total(books), events, transfers.with_columns(names))
 
@@ -135,7 +162,7 @@ def _read_markets(connection: sqlite3.Connection) -> dict[int, list[MarketRecord
     """Return them by book."""
     orders = read_table(connection, "orders", ("id", "time_ms", "symbol", "reason"))
     tables = [
-        read_table(connection, "decisions", _DECISIONS),
+        read_table(connection, "decisions"),
         read_table(connection, "bars", ("market", "time_ms", "close", "roll_ratio")),
         _with_orders(read_table(connection, "fills", _FILLS), orders),
         read_table(connection, "payments"),
@@ -173,18 +200,18 @@ def _market(
     fills: pl.DataFrame,
     payments: pl.DataFrame,
 ) -> MarketRecord:
-    time_ms, day, target, position, equity = (
+    time_ms, day, target, position, equity, fx_rate = (
         decisions[name].to_numpy()
-        for name in ("time_ms", "trading_day", "target", "position", "equity")
+        for name in ("time_ms", "trading_day", "target", "position", "equity", "fx_rate")
     )
     rows = bars["time_ms"].to_numpy().searchsorted(time_ms)
     close = bars["close"].to_numpy()[rows]
     held_price = close * np.cumprod(bars["roll_ratio"].to_numpy())[rows]
-    columns = time_ms, day, close, held_price, target, position, equity, decisions["model"]
-    return MarketRecord(terms, *columns, fills, payments)
+    columns = time_ms, day, close, held_price, target, position, equity, fx_rate
+    return MarketRecord(terms, *columns, decisions["model"], decisions["limits"], fills, payments)
 
 
-def _track(terms: BookTerms, markets: list[MarketRecord]) -> Track:
+def _track(terms: BookTerms, markets: list[MarketRecord], rivals: dict[str, Any]) -> Track:
     """A book of several markets has an entry at each bar of any of them."""
     capital = float(terms.capital)
     times = np.concatenate([market.time_ms for market in markets])
@@ -195,33 +222,28 @@ def _track(terms: BookTerms, markets: list[MarketRecord]) -> Track:
     day = np.maximum.accumulate(np.concatenate([x.trading_day for x in markets])[moments])
     held_value, holding = np.zeros(len(time_ms)), np.zeros(len(time_ms))
     for market in markets:
-        value = market.position * market.close * float(market.terms.multiplier)
+        value = market.position * market.close * float(market.terms.multiplier) * market.fx_rate
         rows = market.time_ms.searchsorted(time_ms, side="right")
         held_value += np.append(0.0, np.abs(value) if markets[1:] else value)[rows]
         holding += np.append(1.0, market.held_price / market.held_price[:1])[rows]
-    fills = _by_time(np.concatenate([_fill_figures(market) for market in markets]))
+    fills = _by_time(np.concatenate([market.fill_figures for market in markets]))
     added = [market.added for market in markets if market.added is not None]
-    ours = (market.fills["order_id"] for market in markets)
+
+    def rival(closes: dict[str, Any]) -> Curve:
+        rows = np.searchsorted(closes["time_ms"], time_ms, side="right")
+        return Curve(capital, np.append(capital, closes["equity"])[rows], day)
+
     return Track(
         time_ms,
         Curve(capital, equity, day, added=np.concatenate(added)[moments] if added else None),
         Curve.holding(capital, holding, day),
         held_value,
         fills,
-        sum(ids.filter(ids != OUTSIDE).n_unique() for ids in ours),
-        sum(float(market.payments["amount"].sum()) for market in markets),
+        sum(market.orders for market in markets),
+        sum(market.funding for market in markets),
         min(half_step_bps(market.close) for market in markets),
+        {name: rival(closes) for name, closes in rivals.items()},
     )
-
-
-def _fill_figures(market: MarketRecord) -> NDArray[np.void]:
-    fills, size = market.fills, market.fills["quantity"].abs()
-    value = size * fills["price"].abs() * float(market.terms.multiplier)
-    columns = fills["time_ms"], size, value, *fills["fee_value", "slippage", "quantity", "price"]
-    figures = np.empty(fills.height, [(name, "f8") for name in _FILL_FIELDS])
-    for name, column in zip(_FILL_FIELDS, (*columns, fills["order_id"] == OUTSIDE), strict=True):
-        figures[name] = column.to_numpy()
-    return figures
 
 
 def _by_time(fills: NDArray[np.void]) -> NDArray[np.void]:

@@ -46,24 +46,34 @@ def _as_ordered(quantities: Floats) -> pl.Series:
 
 
 def _decisions(run: RunRecord) -> pl.DataFrame:
-    if len(run.books) == 1:
-        return _book_decisions(run.books[0])
-    return pl.concat(
-        _book_decisions(book).with_columns(book=pl.lit(_as_text(book.terms.name)))
-        for book in run.books
-    )
+    tables = [_book_decisions(book) for book in run.books]
+    if len(tables) > 1:
+        names = (pl.lit(_as_text(book.terms.name)) for book in run.books)
+        tables = [table.with_columns(book=name) for table, name in zip(tables, names, strict=True)]
+    has_portfolio = any(book.is_portfolio for book in run.books)
+    return pl.concat(tables).drop([] if has_portfolio else ["market"])
 
 
 def _book_decisions(book: BookRecord) -> pl.DataFrame:
-    return pl.DataFrame(
-        {
-            "time": stamps(book.track.time_ms, book.terms.zone, book.terms.interval_ms),
-            "close": book.close,
-            "target": pl.Series(book.target, nan_to_null=True),
-            "position": _as_ordered(book.position),
-            "equity": book.track.curve.equity,
-            "model": book.model,
-        }
+    """A portfolio's rows are by time, and then by market."""
+    table = pl.concat(
+        pl.DataFrame(
+            {
+                "time": market.time_ms,
+                "market": _as_text(market.terms.name),
+                "close": market.close,
+                "target": pl.Series(market.target, nan_to_null=True),
+                "position": market.position,
+                "equity": market.equity,
+                "model": market.model,
+            }
+        )
+        for market in book.markets
+    ).sort("time", maintain_order=True)
+    times = stamps(book.track.time_ms, book.terms.zone, book.terms.interval_ms)
+    return table.with_columns(
+        time=times.gather(book.track.time_ms.searchsorted(table["time"].to_numpy())),
+        position=_as_ordered(table["position"].to_numpy()),
     )
 
 

@@ -10,6 +10,7 @@ from adapters.times.intervals import format_interval
 from adapters.times.wall_clock import utc_moment
 from service.events import EventKind
 from service.journal.rows import BookTerms
+from service.reports.attribution import Attribution
 from service.reports.formats import how_often, stamps
 from service.reports.halts import Halt, final_halt, halts_in, is_halt, until_flat
 from service.reports.record import BookRecord, RecordedEvent, RunRecord, Track
@@ -62,11 +63,12 @@ def _summarise(
     curve = track.curve
     span = stamps(whole.time_ms[:: max(1, len(whole.time_ms) - 1)], clock.zone, clock.interval_ms)
     variants = max(book.terms.variants_tried for book in books)
+    rivals = {name: rival.daily_returns for name, rival in track.rivals.items()}
     evidence = weigh_evidence(
-        curve.daily_returns, track.buy_and_hold.daily_returns, curve.days_a_year, variants
+        curve.daily_returns, track.buy_and_hold.daily_returns, curve.days_a_year, variants, rivals
     )
     summary = {
-        "bars": sum(len(book.close) for book in books),
+        "bars": sum(len(market.close) for book in books for market in book.markets),
         "orders": track.orders,
         **asdict(curve.performance()),
         **trading_figures(track),
@@ -87,8 +89,20 @@ def _summarise(
         "years": _years(curve, track.buy_and_hold),
         "months": curve.monthly_returns(),
         "drawdowns": _drawdowns(track, clock),
+        **(_parts(books[0], track) if len(books) == 1 else {}),
     }
     return summary | {"verdict": asdict(reach_verdict(summary, evidence))}
+
+
+def _parts(book: BookRecord, track: Track) -> Summary:
+    parts = Attribution.of(book, track)
+    return {
+        "markets": parts.by_market(),
+        "asset_classes": parts.by_class(),
+        "target_volatility": book.terms.target_volatility,
+        "gross_cap_share": parts.gross_cap_share,
+        "rivals": {name: asdict(rival.performance()) for name, rival in track.rivals.items()},
+    }
 
 
 def trading_figures(track: Track) -> Summary:
@@ -183,7 +197,7 @@ def _terms(books: Sequence[BookRecord]) -> Summary:
 
 def _learns(book: BookRecord) -> bool:
     """A fixed rule is journaled under its own name, and a model under its id."""
-    return not book.model.is_in([book.terms.strategy, ""]).all()
+    return not all(each.model.is_in([book.terms.strategy, ""]).all() for each in book.markets)
 
 
 def _notices(books: Sequence[BookRecord], events: Sequence[RecordedEvent]) -> Summary:

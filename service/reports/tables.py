@@ -4,10 +4,11 @@ from calendar import month_abbr
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from adapters.support.wording import counted
 from service.reports.formats import MISSING, how_often, money, percent, ratio
-from service.reports.verdict import Summary, measured_until, return_unit
+from service.reports.verdict import Summary, benchmarks, is_portfolio, measured_until, return_unit
 from service.status import Switch
 from strategies.evaluation.significance import FEWEST_DAYS
 
@@ -16,6 +17,7 @@ _FILL_RULES = {
     "next-close": "Orders filled at the next bar's close, since the file has no opens.",
     "close": "Orders filled at the close that was decided on, which no real order can.",
 }
+_RIVALS_NOTE = "Its rivals traded the same bars at the same costs, with no kill switches."
 _HALTS_TOLD = 5
 
 
@@ -33,7 +35,8 @@ FILLS = Table(["Time", "Side", "Quantity", "Price", "Fee", "Slippage"], [])  # t
 def title(summary: Summary) -> str:
     if "books" in summary:
         return f"{summary['name'] or 'Account'}: {counted(len(summary['books']), 'book')}"
-    return f"{summary['strategy']} on {summary['instrument']}"
+    traded = f"{len(summary['markets'])} markets" if is_portfolio(summary) else None
+    return f"{summary['strategy']} on {traded or summary['instrument']}"
 
 
 def period(summary: Summary) -> str:
@@ -44,8 +47,9 @@ def period(summary: Summary) -> str:
 
 
 def figures(summary: Summary) -> Table:
+    others = benchmarks(summary)
     rows = [
-        [label, show(summary[key]), show(summary["buy_and_hold"][key])]
+        [label, *(show(side[key]) for side in (summary, *others.values()))]
         for label, key, show in (
             ("Total return", "total_return", percent),
             ("Return a year", "annual_return", percent),
@@ -56,7 +60,8 @@ def figures(summary: Summary) -> Table:
         )
     ]
     until = measured_until(summary)
-    return Table([f"Up to {until}" if until else "Result", "Strategy", "Buy and hold"], rows)
+    sides = ["Strategy", *map(str.capitalize, others)]
+    return Table([f"Up to {until}" if until else "Result", *sides], rows)
 
 
 def _annualised(summary: Summary, show: Callable[[float], str]) -> Callable[[float], str]:
@@ -74,11 +79,40 @@ def activity(summary: Summary) -> Table:
         ["Turnover a year", MISSING if turnover is None else f"{turnover:,.1f} x equity"],
         ["Mean exposure", percent(summary["mean_exposure"], 0)],
     ]
+    if target := summary.get("target_volatility"):
+        realised = _annualised(summary, partial(percent, digits=1))(summary["volatility"])
+        rows.append(["Volatility", f"{realised}, target {percent(target, 1)}"])
+    if target:
+        rows.append(["Gross cap bound", f"on {percent(summary['gross_cap_share'], 0)} of bars"])
     if summary["funding"]:
         rows.append(["Funding received", money(summary["funding"], currency)])
     if summary["retrains"]:
         rows.append(["New models", f"{summary['retrains']:,}"])
     return Table(["Trading", ""], rows)
+
+
+def parts(summary: Summary) -> dict[str, Table]:
+    """A portfolio's classes and markets, each from the largest profit to the largest loss."""
+    if not is_portfolio(summary):
+        return {}
+    classes = {"By asset class": _parts(summary, "asset_classes", "Asset class")}
+    markets = {"By market": _parts(summary, "markets", "Market")}
+    return classes | markets if len(summary["asset_classes"]) > 1 else markets
+
+
+def _parts(summary: Summary, key: str, label: str) -> Table:
+    rows = [
+        [
+            name,
+            money(part["profit"]),
+            money(part["costs"]),
+            _annualised(summary, ratio)(part["sharpe"]),
+            percent(part["risk_share"], 1),
+            f"{part['orders']:,}",
+        ]
+        for name, part in sorted(summary[key].items(), key=lambda item: -item[1]["profit"])
+    ]
+    return Table([label, "Profit", "Costs", "Sharpe", "Share of risk", "Orders"], rows)
 
 
 def periods(summary: Summary) -> dict[str, Table]:
@@ -191,5 +225,6 @@ def assumptions(summary: Summary) -> list[str]:
         "" if summary["kill_switches"] else "The kill switches were off.",
         f"Ratios come from each {unit}'s return, at {summary['days_a_year']} {unit}s a year.",
         "Buy and hold pays no costs.",
+        _RIVALS_NOTE if summary.get("rivals") else "",
     ]
     return [line for line in lines if line]

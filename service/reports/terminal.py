@@ -12,6 +12,7 @@ from service.reports import tables
 from service.reports.verdict import Summary
 
 _STYLES = {"edge": "bold green", "losing": "bold red", "in-sample": "bold red"}
+_END_ROWS = 5
 
 
 def print_summary(summary: Summary) -> None:
@@ -25,8 +26,17 @@ def print_summary(summary: Summary) -> None:
     print_verdict(console, summary["verdict"])
     console.line()
     print_tables(console, tables.figures(summary), tables.activity(summary))
+    for table in tables.parts(summary).values():
+        print_tables(console, _best_and_worst(table))
     print_lines(console, [*tables.passing_halts(summary), *summary["notices"]], "yellow")
     print_lines(console, tables.assumptions(summary), "dim")
+
+
+def _best_and_worst(table: tables.Table) -> tables.Table:
+    if (hidden := len(table.rows) - 2 * _END_ROWS) < 2:
+        return table
+    gap = [f"{hidden} more"]
+    return tables.Table(table.header, [*table.rows[:_END_ROWS], gap, *table.rows[-_END_ROWS:]])
 
 
 def print_heading(console: Console, title: str, period: str) -> None:

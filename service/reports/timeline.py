@@ -12,7 +12,7 @@ from service.reports import charts
 from service.reports.charts import Figure, Trace
 from service.reports.formats import local_times
 from service.reports.halts import Halt
-from service.reports.record import BookRecord, Track
+from service.reports.record import MarketRecord, Track
 from strategies.evaluation.performance import divided, rolling_sharpe
 from strategies.evaluation.significance import FEWEST_DAYS
 from strategies.policy import Floats, Integers
@@ -28,15 +28,15 @@ def timeline(
     track: Track,
     clock: BookTerms,
     halts: Sequence[Halt],
-    book: BookRecord | None = None,
+    market: MarketRecord | None = None,
     most_bars: int = MOST_BARS,
 ) -> dict[str, Any] | None:
-    """Return the figure and its data. Without a `book`, the track is of several together."""
+    """Return the figure and its data. Without a `market`, the track is of several together."""
     length = len(track.time_ms)
     if length < 2:
         return None
     window_days = _sharpe_window(track)
-    columns = _columns(track, book)
+    columns = _columns(track, market)
     rows, most_fills = np.arange(length), most_bars
     if length > most_bars:
         buckets = min(_THINNED_BUCKETS, most_bars // 8)
@@ -51,14 +51,14 @@ def timeline(
     if window_days:
         columns["sharpe"] = _sharpe(track, window_days, rows)
     models: list[str] = []
-    if book:
-        runs = book.model.gather(rows).rle()
+    if market:
+        runs = market.model.gather(rows).rle()
         models = runs.struct.field("value").to_list()
         lengths = runs.struct.field("len").to_numpy()
         columns["model"] = np.repeat(np.arange(len(models), dtype="i4"), lengths)
-    fills = track.fills[-most_fills:] if book else track.fills[:0]
+    fills = track.fills[-most_fills:] if market else track.fills[:0]
     return {
-        **_figure(window_days, of_book=book is not None),
+        **_figure(window_days, list(track.rivals), of_market=market is not None),
         "bars": columns,
         "fills": _fills(fills, time_ms, clock),
         "models": models,
@@ -73,20 +73,21 @@ def timeline(
     }
 
 
-def _columns(track: Track, book: BookRecord | None) -> Columns:
+def _columns(track: Track, market: MarketRecord | None) -> Columns:
     """What decisions.csv holds stays exact. What is only drawn takes half the room."""
-    curve, market = track.curve, track.buy_and_hold.equity
+    curve, holding = track.curve, track.buy_and_hold.equity
     if curve.added is not None:  # or the capital that was added would look like a lead
-        market = market * divided(curve.equity, curve.growth)
+        holding = holding * divided(curve.equity, curve.growth)
     drawn = {
-        "market": market,
+        "market": holding,
         "drawdown": -track.curve.drawdowns(),
         "market_drawdown": -track.buy_and_hold.drawdowns(),
         "exposure": track.exposure(),
+        **{name: rival.equity for name, rival in track.rivals.items()},
     }
     exact = {"equity": track.curve.equity}
-    if book:
-        exact |= {"close": book.close, "position": book.position, "target": book.target}
+    if market:
+        exact |= {"close": market.close, "position": market.position, "target": market.target}
     return exact | {name: column.astype("f4") for name, column in drawn.items()}
 
 
@@ -150,22 +151,24 @@ def _omissions(bars: int, bars_kept: int, fills: int, fills_kept: int) -> list[s
     return lines
 
 
-def _figure(sharpe_days: int | None, *, of_book: bool) -> Figure:
+def _figure(sharpe_days: int | None, rivals: Sequence[str], *, of_market: bool) -> Figure:
     """Return the layout, and empty traces. Each one's `meta` names what the page draws in it."""
     panels = charts.Panels()
     market = _line("Buy and hold", "market", charts.MARKET, width=1.2)
     equity = _line("Strategy", "equity", charts.BLUE, width=2)
-    panels.add("Equity", 280, ",.7~r", [market, equity])
+    colours = zip(rivals, (charts.TEAL, charts.AMBER), strict=False)
+    others = [_line(name, name, colour, width=1.2) for name, colour in colours]
+    panels.add("Equity", 280, ",.7~r", [market, *others, equity])
     ticks = _marks("New model", "models", charts.GREEN, "line-ns-open", 8)
     panels.backdrop([_shade("Halted"), ticks])
-    if of_book:
+    if of_market:
         price = _line("", "close", charts.INK, width=1)
         buys = _marks("Buy", "buys", charts.GREEN, "triangle-up", 7)
         sells = _marks("Sell", "sells", charts.RED, "triangle-down", 7)
         panels.add("Price and fills", 190, ",.8~r", [price, buys, sells])
         panels.backdrop([_shade("")])
     position = _area("exposure", charts.BLUE, shape="hv")
-    title = "Position" if of_book else "Gross position"
+    title = "Position" if of_market else "Gross position"
     panels.add(f"{title} as a share of equity", 110, ".2~%", [position])
     falls = [_line("", "market_drawdown", charts.MARKET, width=1), _area("drawdown", charts.BLUE)]
     panels.add("Drawdown", 100, ".2~%", falls)

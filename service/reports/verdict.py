@@ -12,8 +12,8 @@ Summary = dict[str, Any]
 
 _SLIGHT_BPS = 1
 _HEADLINES = {
-    Finding.EDGE: "Evidence of an edge: the gain is beyond luck, and ahead of buy and hold.",
-    Finding.NOT_ABOVE_MARKET: "No edge shown: the gain is beyond luck, yet not beyond the market.",
+    Finding.EDGE: "Evidence of an edge: the gain is beyond luck, and ahead of {beaten}.",
+    Finding.NOT_ABOVE_MARKET: "No edge shown: the gain is beyond luck, yet not beyond {unbeaten}.",
     Finding.NO_EVIDENCE: "No evidence of an edge: luck could explain this result.",
     Finding.LOSING: "No edge: it loses money, and by more than bad luck explains.",
     Finding.TOO_SHORT: "Too little trading to tell an edge from luck.",
@@ -44,12 +44,24 @@ def _judge(summary: Summary, evidence: Evidence | None) -> Verdict:
     if summary["ruined"]:
         headline = f"No edge: it had lost all its capital by {summary['ruined'][:10]}."
         return Verdict(False, Finding.LOSING.value, headline, reasons)
-    return verdict_on(evidence, summary, reasons)
+    verdict = verdict_on(evidence, summary, reasons)
+    if verdict.edge and is_portfolio(summary) and not summary["rivals"]:
+        headline = "No edge shown: only a finished backtest tests a portfolio against its rivals."
+        return Verdict(False, Finding.NOT_ABOVE_MARKET.value, headline, reasons)
+    return verdict
+
+
+def is_portfolio(summary: Summary) -> bool:
+    return len(summary.get("markets", ())) > 1
 
 
 def verdict_on(evidence: Evidence | None, figures: Summary, reasons: list[str]) -> Verdict:
     finding = evidence.finding if evidence else Finding.TOO_SHORT
-    headline = _HEADLINES[finding]
+    leads = evidence.over_rivals if evidence else {}
+    unbeaten = [name for name, lead in leads.items() if lead.p_value >= LEVEL]
+    headline = _HEADLINES[finding].format(
+        beaten=" and ".join(leads) or "buy and hold", unbeaten=" or ".join(unbeaten) or "the market"
+    )
     # Daily returns can average above zero while their swings compound to a loss.
     if figures["total_return"] < 0 and finding not in (Finding.LOSING, Finding.TOO_SHORT):
         finding, headline = Finding.NO_EVIDENCE, "No evidence of an edge: it lost money."
@@ -61,13 +73,17 @@ def verdict_on(evidence: Evidence | None, figures: Summary, reasons: list[str]) 
 def explain_evidence(evidence: Evidence | None) -> list[str]:
     if evidence is None:
         return [f"The tests need {FEWEST_DAYS} days on which the equity moved, and it has fewer."]
-    own, lead, confidence = evidence.sharpe, evidence.over_buy_and_hold, percent(1 - LEVEL, 0)
+    own, confidence = evidence.sharpe, percent(1 - LEVEL, 0)
+    leads = evidence.over_rivals or {"buy and hold": evidence.over_buy_and_hold}
     zero = "excludes" if own.low > 0 or own.high < 0 else "includes"
     return [
         f"Its Sharpe ratio is {ratio(own.estimate)}. The {confidence} interval, "
         f"{ratio(own.low)} to {ratio(own.high)}, {zero} zero.",
-        f"That is {_gap(lead.estimate)} buy and hold's (p = {lead.p_value:.3f} for being ahead; "
-        f"an edge needs less than {LEVEL}).",
+        *(
+            f"That is {_gap(lead.estimate)} {name}'s (p = {lead.p_value:.3f} for being ahead; "
+            f"an edge needs less than {LEVEL})."
+            for name, lead in leads.items()
+        ),
         f"With {counted(evidence.variants_tried, 'variant')} tried, the deflated Sharpe ratio is "
         f"{percent(evidence.deflated_sharpe, 1)}; an edge needs {confidence}.",
     ]
@@ -110,14 +126,22 @@ def measured_until(summary: Summary) -> str | None:
     return until[:10] if until else None
 
 
+def benchmarks(summary: Summary) -> dict[str, Summary]:
+    """Return the figures of what the run is judged against, by name."""
+    return summary.get("rivals") or {"buy and hold": summary["buy_and_hold"]}
+
+
 def _outcome(summary: Summary) -> list[str]:
     if not summary["days"]:
         return ["The run has not yet traded through a bar."]
     unit, halt, until = return_unit(summary), summary["final_halt"], measured_until(summary)
+    others = " and ".join(
+        f"{percent(figures['total_return'])} for {name}"
+        for name, figures in benchmarks(summary).items()
+    )
     outcome = (
         f"returned {percent(summary['total_return'])} after costs in "
-        f"{counted(summary['days'], unit)}, against "
-        f"{percent(summary['buy_and_hold']['total_return'])} for buy and hold"
+        f"{counted(summary['days'], unit)}, against {others}"
     )
     if not until:
         return [f"It {outcome}."]

@@ -3,7 +3,8 @@
 A claim must pass three tests, each at `LEVEL` or stricter, so luck passes at most that often.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from math import cbrt, ceil, e, sqrt
 from statistics import NormalDist, fmean
@@ -21,7 +22,9 @@ _NORMAL = NormalDist()
 
 class Finding(StrEnum):
     EDGE = "edge"
-    NOT_ABOVE_MARKET = "not-above-market"  # gains beyond luck, which buy and hold may match
+    NOT_ABOVE_MARKET = (
+        "not-above-market"  # gains beyond luck, which the market or a rival may match
+    )
     NO_EVIDENCE = "no-evidence"
     LOSING = "losing"  # losses beyond luck
     TOO_SHORT = "too-short"
@@ -43,6 +46,8 @@ class Evidence:
     over_buy_and_hold: Comparison
     deflated_sharpe: float  # a probability
     variants_tried: int
+    # Where there are rivals, it must beat each of them in place of buy and hold.
+    over_rivals: dict[str, Comparison] = field(default_factory=dict)
 
     @property
     def finding(self) -> Finding:
@@ -50,12 +55,16 @@ class Evidence:
             return Finding.LOSING
         if self.sharpe.low <= 0 or self.deflated_sharpe < 1 - LEVEL:
             return Finding.NO_EVIDENCE
-        beats_market = self.over_buy_and_hold.p_value < LEVEL
-        return Finding.EDGE if beats_market else Finding.NOT_ABOVE_MARKET
+        leads = self.over_rivals.values() or [self.over_buy_and_hold]
+        return Finding.EDGE if all(x.p_value < LEVEL for x in leads) else Finding.NOT_ABOVE_MARKET
 
 
 def weigh_evidence(
-    returns: Floats, buy_and_hold: Floats, days_a_year: int, variants_tried: int = 1
+    returns: Floats,
+    buy_and_hold: Floats,
+    days_a_year: int,
+    variants_tried: int = 1,
+    rivals: Mapping[str, Floats] | None = None,
 ) -> Evidence | None:
     """Test daily returns against zero and against the market's. None if they are too few."""
     if np.count_nonzero(returns) < FEWEST_DAYS:
@@ -65,7 +74,14 @@ def weigh_evidence(
         over_buy_and_hold=compare_sharpe(returns, buy_and_hold, days_a_year),
         deflated_sharpe=deflated_sharpe(returns, variants_tried),
         variants_tried=variants_tried,
+        over_rivals={x: _lead(returns, own, days_a_year) for x, own in (rivals or {}).items()},
     )
+
+
+def _lead(returns: Floats, rival: Floats, days_a_year: int) -> Comparison:
+    """Leave out the days on which the rival was still reading its first window."""
+    start = min(int(np.argmax(rival != 0)), len(rival) - FEWEST_DAYS)
+    return compare_sharpe(returns[start:], rival[start:], days_a_year)
 
 
 def compare_sharpe(returns: Floats, other: Floats, days_a_year: int) -> Comparison:

@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable
 from service.config.schema import Settings
 from service.engine.backtest import folder as replay_folder
 from service.engine.backtest.driver import BacktestDriver
+from service.engine.backtest.rivals import trade_rivals
 from service.engine.daemon import open_daemon
+from service.reports.record import RIVALS
 from strategies.policy import Progress
 
 _PROGRESS_INTERVAL_S = 0.1
@@ -42,6 +44,10 @@ async def replay_to_folder(
         if daemon.stopped_early:
             raise KeyboardInterrupt
         driver.require_a_window()
+        if rivals := await trade_rivals(driver.account.plan, driver.files, journal.connection):
+            journal.remember(RIVALS, rivals)
+        if daemon.stopped_early:  # while the rivals traded
+            raise KeyboardInterrupt
         replay_folder.remove_results(settings.state_dir)  # any report so far is of a part
         journal.remember(replay_folder.FINISHED, True)
         journal.commit()

@@ -92,6 +92,10 @@ class BacktestDriver:
     def sources(self) -> list[Source]:
         return self._sources
 
+    @property
+    def files(self) -> list[ReplayBook]:
+        return [book.files for book in self._books]
+
     def activity(self, market: Market) -> Activity:
         holding = market.holding
         is_held = market.switches.flattening and not holding.is_dust(holding.quantity)

@@ -61,6 +61,8 @@ const TOOLTIP = [
   ["Share of equity", "exposure", percent],
   ["Equity", "equity", money],
   ["Buy and hold", "market", rounded],
+  ["Trend", "trend", rounded],
+  ["Equal-risk long", "equal-risk long", rounded],
   ["Drawdown", "drawdown", percent],
   ["Sharpe ratio", "sharpe", ratio],
   ["Costs so far", "costs", rounded],

@@ -12,6 +12,9 @@ from strategies.evaluation.significance import FEWEST_DAYS, Comparison, compare_
 
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "total_return": ("Total return", lambda value: percent(value, 1)),
+    "annual_return": ("Return a year", lambda value: percent(value, 1)),
+    "median_market_sharpe": ("Median market's Sharpe", ratio),
+    "gross_cap_share": ("Gross cap bound", lambda value: percent(value, 0)),
     "sharpe": ("Sharpe", ratio),
     "sortino": ("Sortino", ratio),
     "max_drawdown": ("Max drawdown", lambda value: percent(value, 1)),

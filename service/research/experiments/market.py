@@ -17,7 +17,7 @@ from service.research.experiments.workbench import fingerprint
 from strategies.policy import Floats, Integers
 
 _CALENDAR = ("hours", "expiries")  # In a key, the trading days and the rolls stand for these.
-_QUICK_NOTE = "This is the quick form, with less training or fewer days. Do not quote it."
+QUICK_NOTE = "This is the quick form, with less training or fewer days. Do not quote it."
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Market:
         return fingerprint(*vars(self.bars).values(), self.days, self.tape.roll_exits, terms)
 
     def notices(self, quick: bool) -> list[str]:
-        return [_QUICK_NOTE] * quick + [INDEX_NOTE] * self.tape.is_index + list(self.tape.notes)
+        return [QUICK_NOTE] * quick + [INDEX_NOTE] * self.tape.is_index + list(self.tape.notes)
 
     def since(self, day: date | None) -> Self:
         return self._changed(bars=self.bars[self.tape.first_on(day) :])

@@ -35,29 +35,41 @@ class Section:
 class Study:
     title: str
     period: str
-    subject: Variant  # the source's own method, which the verdict is on
+    subject: Variant  # which the verdict is on
     variants_tried: int
-    fills: str  # a sentence on how far the source's fills flatter it
+    fills: str  # a sentence on its fills
     claims: Sequence[Claim]
     sections: Sequence[Section]
     method: Sequence[str]
     notices: Sequence[str]
+    subject_name: str = "the source's method"
+    rivals: Sequence[Variant] = ()  # that it has to beat, in place of buy and hold
+
+    @property
+    def benchmark(self) -> Variant:
+        return self.rivals[-1] if self.rivals else self.subject.buy_and_hold("buy and hold")
 
     def verdict(self) -> Verdict:
         middle = self.subject.middle
         figures, curve, market = middle.figures, middle.curve, middle.market
         ratios = [outcome.figures["sharpe"] for outcome in self.subject.outcomes]
+        rivals = {rival.label: rival.middle.curve.daily_returns for rival in self.rivals}
         evidence = weigh_evidence(
-            curve.daily_returns, market.daily_returns, curve.days_a_year, self.variants_tried
+            curve.daily_returns,
+            market.daily_returns,
+            curve.days_a_year,
+            self.variants_tried,
+            rivals,
         )
         seeds = (
-            f"Over {len(ratios)} seeds, the source's method has Sharpe ratios from "
+            f"Over {len(ratios)} seeds, {self.subject_name} has Sharpe ratios from "
             f"{ratio(min(ratios))} to {ratio(max(ratios))}. The verdict is on the middle one."
         )
         reasons = [
-            seeds if ratios[1:] else "This is one seed of the source's method. Others can differ.",
+            seeds if ratios[1:] else f"This is one seed of {self.subject_name}. Others can differ.",
             f"It returned {percent(figures['total_return'])} after costs, against "
-            f"{percent(market.profit / market.capital)} for buy and hold, with a mean exposure of "
+            f"{percent(self.benchmark.middle.figures['total_return'])} for {self.benchmark.label}, "
+            "with a mean exposure of "
             f"{percent(figures['mean_exposure'], 0)} and a turnover of "
             f"{figures['turnover']:,.0f} times its capital a year.",
             *explain_evidence(evidence),
@@ -70,12 +82,13 @@ class Study:
         return claims_table(self.claims)
 
     def years_table(self) -> Table:
-        sides, rows = (self.subject, self.subject.buy_and_hold()), []
+        sides, rows = (self.subject, self.benchmark), []
         for year, chosen in calendar_periods(self.subject.days, "Y").items():
             parts = [side.on(chosen) for side in sides]
             cells = [figure_cell(part, key) for part in parts for key in ("total_return", "sharpe")]
             rows.append([year, str(chosen.sum()), *cells])
-        return Table(["Year", "Days", "Return", "Sharpe", "Buy and hold", "Its Sharpe"], rows)
+        other = self.benchmark.label.capitalize()
+        return Table(["Year", "Days", "Return", "Sharpe", other, "Its Sharpe"], rows)
 
     def as_json(self) -> dict[str, Any]:
         return {
