@@ -34,9 +34,13 @@ BOOK: dict[str, Any] = {"strategy": "buy-and-hold", "target_volatility": 0.1, "l
 _FOLDS, _QUICK_FOLDS = 4, 2
 _LEARNERS = {"rrl": "RRL", "lstm-ddpg": "LSTM-DDPG"}
 _RULES = {"trend": "trend", "momentum-12m": "12-month momentum", "buy-and-hold": "equal-risk long"}
-# One market has about a fiftieth of the pool's decisions, and there is a model for each.
-_LIGHT_LSTM = {"members": 1, "max_updates": 100, "batch_size": 128}
-_QUICK_LSTM = _LIGHT_LSTM | {"max_updates": 30}
+_LSTM: dict[Training, dict[str, int]] = {
+    Training.POOLED: {},
+    Training.HELD_OUT: {"members": 1},
+    # One market has about a fiftieth of the pool's decisions, and there is a model for each.
+    Training.EACH: {"members": 1, "max_updates": 100, "batch_size": 128},
+}
+_QUICK_LSTM = _LSTM[Training.EACH] | {"max_updates": 30}
 _BASE = Terms()
 _STRESSES = {"doubled costs": Terms(cost_multiple=2), "a day later": Terms(delay_bars=1)}
 _CAPITALS = {f"{each:,}": Terms(capital=each) for each in (100_000, 500_000, 10_000_000)}
@@ -46,6 +50,10 @@ _COLUMNS = ("sharpe", "volatility", "max_drawdown", "annual_return", "mean_expos
 class Entrant(NamedTuple):
     strategy: str
     training: Training = Training.POOLED
+
+    @property
+    def is_network(self) -> bool:
+        return self.strategy == "lstm-ddpg"
 
     @property
     def label(self) -> str:
@@ -90,10 +98,8 @@ class Plan:
         return cls(Universe(book, list(map(Fold, starts, lasts))), seeds, quick)
 
     def strategy(self, entrant: Entrant) -> Strategy:
-        is_light = entrant.strategy == "lstm-ddpg" and entrant.training is Training.EACH
-        is_quick = entrant.strategy == "lstm-ddpg" and self.quick
-        options = _QUICK_LSTM if is_quick else _LIGHT_LSTM if is_light else {}
-        return load_strategy(entrant.strategy, options=options)
+        options = _QUICK_LSTM if self.quick else _LSTM[entrant.training]
+        return load_strategy(entrant.strategy, options=options if entrant.is_network else {})
 
     def seeds_of(self, entrant: Entrant) -> range:
         """Pooled RRL has no randomness."""
@@ -239,9 +245,10 @@ def _method(plan: Plan) -> list[str]:
         f"The book has a capital of {_BASE.capital:,}, a target volatility of "
         f"{percent(book.target_volatility, 0)} and a gross cap of {book.leverage} "
         "times equity. It pays for rolls, and the kill switches are off.",
-        "With held-out markets, each half of the markets is traded by a model of the other half.",
+        "With held-out markets, each half of the markets is traded by a model of the other half. "
+        "That LSTM-DDPG has one member.",
         f"A market has a model of its own once it has {FEWEST_TRAINING_BARS} bars. That LSTM-DDPG "
-        f"has one member and {_LIGHT_LSTM['max_updates']} small updates.",
+        f"has one member and {_LSTM[Training.EACH]['max_updates']} small updates.",
         "Only pooled LSTM-DDPG is run with several seeds. RRL's training has no randomness.",
         f"The verdict counts the {EARLIER_VARIANTS} variants from which the recipes were chosen. "
         "They were compared on futures from 1985 to 2000, and 2001 to 2016 has been seen since.",
