@@ -97,6 +97,7 @@ def test_the_demo_trains_and_replays_both_strategies(tillerd, tmp_path):
         _, first, *_, last = (folder / "decisions.csv").read_text().splitlines()
         assert (first[:10], last[:10]) == ("2014-01-02", "2018-12-31")
         assert (folder / "report.html").exists()
+    assert "rrl on 3 markets" in (tmp_path / "tillerd-demo/portfolio/report.html").read_text()
 
 
 def test_the_contracts_and_the_starter_configuration_come_with_it(tillerd):

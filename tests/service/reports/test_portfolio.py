@@ -83,13 +83,11 @@ def test_the_folder_alone_repeats_the_report(run, tmp_path):
     assert decisions["equity"][-1] == pytest.approx(summary["capital"] + summary["profit"])
 
 
-def test_fifty_random_walks_earn_no_edge_and_seen_dates_are_in_sample(tmp_path):
-    prices = write_markets(tmp_path / "prices.csv", 50, 900)
+def test_fifty_random_walks_earn_no_edge(tmp_path):
+    prices = write_markets(tmp_path / "prices.csv", 50, 1350)
     words = (*BOOK, "--strategy", "rrl", "--model", "world-futures", "--cost-bps", 0)
     unseen = replay(prices, tmp_path / "unseen", *words, "--from", "2017-01-01")
     assert unseen["verdict"]["finding"] == "no-evidence"
-    seen = replay(prices, tmp_path / "seen", *words, "--from", "2016-12-28", "--to", "2017-01-02")
-    assert seen["in_sample"][0].startswith("IN SAMPLE")
 
 
 def test_an_edge_must_beat_every_rival():
@@ -106,7 +104,9 @@ def test_an_edge_must_beat_every_rival():
 def test_the_shipped_models_serve_any_daily_market_and_only_their_learners(tmp_path):
     prices = write_markets(tmp_path / "prices.csv", 1, 500)
     words = ("--model", "world-futures", "--instrument", "HSI", "--strategy")
-    assert replay(prices, tmp_path / "lstm", *words, "lstm-ddpg")["orders"] > 0
+    seen = replay(prices, tmp_path / "lstm", *words, "lstm-ddpg")
+    assert seen["orders"] > 0
+    assert seen["in_sample"][0].startswith("IN SAMPLE")
     with pytest.raises(StrategyError, match=r"no model for trend\. Use lstm-ddpg or rrl"):
         replay(prices, tmp_path / "trend", *words, "trend")
     with pytest.raises(UserError, match="trained on 1d bars"):

@@ -53,7 +53,8 @@ class HandJournal:
             time_ms = START_MS + index * terms.interval_ms
             bars.append((book, time_ms, price, price, price, price, 0, roll, 0, 0))
             day = time_ms // DAY_MS
-            decisions.append((book, time_ms, day, terms.strategy, aim, str(held), str(value), ""))
+            decided = terms.strategy, aim, str(held), str(value), "", 1
+            decisions.append((book, time_ms, day, *decided))
         self.insert("bars", bars)
         self.insert("decisions", decisions)
 
