@@ -10,7 +10,7 @@ from strategies.policy import Floats, Integers, Policy, Prices
 
 TARGET_TOLERANCE = 1e-4  # a network gives a batch and a single window different last digits
 _ROUNDING = 1e-5  # of a signal's size: float32 arithmetic differs by less
-MIN_TYPICAL_FORECAST = 0.1  # A model that has learned to hold little must not be levered up.
+_MIN_TYPICAL_FORECAST = 0.1  # A model that has learned to hold little must not be levered up.
 _CHUNK_ROWS = 16_384
 _EXTREME_COLUMNS = 4
 
@@ -73,7 +73,7 @@ def typical_forecast(policy: Policy, model: Model | None) -> float:
     is taken to hold full positions, which errs towards less risk.
     """
     stated = model.card.typical_forecast if model else getattr(policy, "typical_forecast", None)
-    return max(stated, MIN_TYPICAL_FORECAST) if stated else 1.0
+    return max(stated, _MIN_TYPICAL_FORECAST) if stated else 1.0
 
 
 def require_causal(

@@ -7,6 +7,7 @@ from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from adapters.times.hours import DAY_MS, day_date
 from service.config.specs import ReplayBook
@@ -20,13 +21,14 @@ from service.research.studies.document import Section, Study, dates, profit_pane
 from service.research.studies.portfolio_trials import (
     Fold,
     Forecasting,
+    Forecasts,
     Terms,
     Trading,
     Training,
     Universe,
 )
 from strategies.catalog import load_strategy
-from strategies.policy import Floats, Strategy
+from strategies.policy import Strategy
 from strategies.pooling import FEWEST_TRAINING_BARS
 
 EARLIER_VARIANTS = 17  # from which the pooled recipes were chosen; docs/results.md lists them
@@ -126,8 +128,8 @@ def run_study(plan: Plan, workbench: Workbench) -> Study:
     )
 
 
-def _forecast(plan: Plan, workbench: Workbench) -> dict[Entrant, list[list[Floats]]]:
-    """Return each entrant's forecasts, by seed and market."""
+def _forecast(plan: Plan, workbench: Workbench) -> dict[Entrant, list[Forecasts]]:
+    """Return each entrant's forecasts, by seed."""
     entrants, folds = (*_MAIN, *_ONE_SEED), plan.universe.folds
     jobs = [
         Forecasting(plan.universe, plan.strategy(entrant), entrant.training, seed, fold)
@@ -136,15 +138,14 @@ def _forecast(plan: Plan, workbench: Workbench) -> dict[Entrant, list[list[Float
         for fold in folds
     ]
     results = iter(workbench.complete("Training", jobs))
-
-    def joined() -> list[Floats]:
-        return [np.concatenate(own) for own in zip(*(next(results) for _ in folds), strict=True)]
-
-    return {entrant: [joined() for _ in plan.seeds_of(entrant)] for entrant in entrants}
+    return {
+        entrant: [Forecasts.of([next(results) for _ in folds]) for _ in plan.seeds_of(entrant)]
+        for entrant in entrants
+    }
 
 
 def _trade(
-    plan: Plan, forecasts: Mapping[Entrant, list[list[Floats]]], workbench: Workbench
+    plan: Plan, forecasts: Mapping[Entrant, list[Forecasts]], workbench: Workbench
 ) -> Results:
     others = (*_STRESSES.values(), *_CAPITALS.values())
     cases = [(entrant, _BASE) for entrant in forecasts]
@@ -220,9 +221,9 @@ def _sections(plan: Plan, variants: Mapping[Entrant, Variant], results: Results)
     ]
 
 
-def _within(variant: Variant, fold: Fold) -> Any:
+def _within(variant: Variant, fold: Fold) -> NDArray[np.bool_]:
     days = variant.days.astype("datetime64[D]")
-    return (days >= fold.first_day) & (days <= fold.last_day)
+    return (days >= np.datetime64(fold.first_day)) & (days <= np.datetime64(fold.last_day))
 
 
 def _by_class(results: Results) -> list[Variant]:

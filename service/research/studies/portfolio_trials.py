@@ -11,7 +11,7 @@ from decimal import Decimal
 from enum import StrEnum
 from functools import cached_property
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,11 +31,10 @@ from strategies.bundle import Model
 from strategies.policy import Floats, Strategy
 from strategies.pooling import FEWEST_TRAINING_BARS
 from strategies.rollout import targets
-from strategies.signals import MIN_TYPICAL_FORECAST, typical_forecast
+from strategies.signals import typical_forecast
 
 # Every strategy enters a market on the same bar, by which the slowest has read its window.
 HISTORY_BARS = 400
-_SETTLING_BARS = 250  # in which a recurrence forgets that it began flat
 
 
 class Training(StrEnum):
@@ -80,20 +79,23 @@ class Forecasting:
         recipe = self.strategy.name, vars(self.strategy)
         return fingerprint(self.universe.key, recipe, self.training, self.seed, self.fold)
 
-    def run(self) -> list[list[float]]:
+    def run(self) -> dict[str, Any]:
         """Forecasts are in multiples of their model's typical one, and 0 where there is none."""
         tapes = self.universe.book.tapes
         rows = [self.universe.rows(tape, self.fold) for tape in tapes]
         forecasts = [np.zeros(span.stop - span.start) for span in rows]
+        typical = []
         for model, traded in self._models():
             policy = self.strategy.policy(model)
+            typical.append(typical_forecast(policy, model))
             for market in traded:
-                if count := len(forecasts[market]):
-                    first = max(0, rows[market].start - policy.lookback_bars - _SETTLING_BARS)
+                if len(forecasts[market]):
+                    first = rows[market].start - policy.lookback_bars + 1
                     prices = adjusted_prices(tapes[market].bars[first : rows[market].stop])
-                    held = np.nan_to_num(targets(policy, prices)[-count:])
-                    forecasts[market] = held / typical_forecast(policy, model)
-        return [each.round(6).tolist() for each in forecasts]
+                    held = np.nan_to_num(targets(policy, prices))
+                    forecasts[market] = held / typical[-1]
+        markets = [each.round(9).tolist() for each in forecasts]
+        return {"markets": markets, "typical": median(typical or [1.0])}
 
     def _models(self) -> Iterator[tuple[Model | None, Sequence[int]]]:
         """Yield each model with the markets that it trades."""
@@ -127,9 +129,18 @@ class Terms:
 
 
 class _Recorded(FollowForecast):
-    """No forecast exceeds ten times its typical one, so a tenth of each is a valid target."""
+    def __init__(self, typical: float) -> None:
+        self.typical_forecast = typical
 
-    typical_forecast = MIN_TYPICAL_FORECAST
+
+class Forecasts(NamedTuple):
+    markets: Sequence[Floats]  # over all the folds, in multiples of the typical forecast
+    typical: float  # of the first fold. It turns them back into targets, which the band is set in.
+
+    @classmethod
+    def of(cls, folds: Sequence[dict[str, Any]]) -> Self:
+        parts = zip(*(fold["markets"] for fold in folds), strict=True)
+        return cls([np.concatenate(own) for own in parts], folds[0]["typical"])
 
 
 @dataclass(frozen=True)
@@ -137,20 +148,21 @@ class Trading:
     """One backtest of the whole test period, on compounding equity with no kill switches."""
 
     universe: Universe
-    forecasts: Sequence[Floats]  # for each market, over all the folds
+    forecasts: Forecasts
     terms: Terms
 
     @property
     def key(self) -> str:
-        return fingerprint(self.universe.key, *self.forecasts, self.terms)
+        markets, typical = self.forecasts
+        return fingerprint(self.universe.key, *markets, typical, self.terms)
 
     def run(self) -> dict[str, Any]:
         book, first_day = self.universe.book, self.universe.folds[0].first_day
-        tapes = tuple(map(self._tape, book.tapes, self.forecasts))
+        tapes = tuple(map(self._tape, book.tapes, self.forecasts.markets))
         plan = replace(
             book.plan,
             instruments=tuple(tape.instrument for tape in tapes),
-            strategy=_Recorded(),
+            strategy=_Recorded(self.forecasts.typical),
             capital=Decimal(self.terms.capital),
         )
         starts = tuple(max(tape.first_on(first_day), HISTORY_BARS) for tape in tapes)
@@ -170,7 +182,7 @@ class Trading:
     def _tape(self, tape: Tape, forecasts: Floats) -> Tape:
         bars, terms = len(tape.bars), self.terms
         recorded = np.pad(forecasts, (bars - len(forecasts) + terms.delay_bars, 0))[:bars]
-        market = Market("", tape).forecasting((recorded * MIN_TYPICAL_FORECAST).clip(-1, 1))
+        market = Market("", tape).forecasting((recorded * self.forecasts.typical).clip(-1, 1))
         return market.costing(_multiplied(tape.instrument.costs, terms.cost_multiple)).tape
 
 

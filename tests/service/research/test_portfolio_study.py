@@ -9,7 +9,13 @@ from service.config.loading import settings_from_options
 from service.config.resolving import replay_books
 from service.errors import UserError
 from service.research.studies.portfolio import BOOK, Plan
-from service.research.studies.portfolio_trials import Forecasting, Terms, Trading, Training
+from service.research.studies.portfolio_trials import (
+    Forecasting,
+    Forecasts,
+    Terms,
+    Trading,
+    Training,
+)
 from strategies.catalog import load_strategy
 from tests.in_process import tillerd
 from tests.service.reports.test_portfolio import replay, write_markets
@@ -24,7 +30,7 @@ def universe_of(prices):
 
 def forecasts(universe, strategy, training=Training.POOLED):
     job = Forecasting(universe, load_strategy(strategy), training, 0, universe.folds[0])
-    return np.array(job.run())
+    return np.array(job.run()["markets"])
 
 
 def test_the_study_gives_what_a_plain_backtest_does(tmp_path):
@@ -71,7 +77,7 @@ def test_a_forecast_reads_no_later_bar_and_a_held_out_model_no_bar_of_its_market
 
 def test_a_delayed_forecast_is_traded_a_bar_later(tmp_path):
     universe = universe_of(write_markets(tmp_path / "prices.csv", 2, 731))
-    held = list(forecasts(universe, "buy-and-hold"))
+    held = Forecasts(list(forecasts(universe, "buy-and-hold")), 1.0)
     runs = (Trading(universe, held, Terms(delay_bars=bars)).run() for bars in (0, 1))
     on_time, late = (np.flatnonzero(run["positions"])[0] for run in runs)
     assert late == on_time + 1
