@@ -92,6 +92,9 @@ class BookStatus:
     exit_age_s: float | None = None  # for how long a switch has been trying to flatten it
     exit_obstacle: str | None = None  # what is in the way; None once the venue shows it flat
     is_one_of_many: bool = False
+    unit: str = ""  # of `position`: a coin, "contracts", or nothing for a plain price
+    contract_size: str = ""  # such as "0.01 BTC", where a contract is some amount of a coin
+    last_bar_day: str | None = None  # the trading day of a daily bar
 
 
 @dataclass(frozen=True)

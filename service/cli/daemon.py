@@ -1,15 +1,19 @@
 """`tillerd init`, `check` and `run`."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from adapters.errors import InputError
 from adapters.support.wording import storable
 from service.cli import options
 from service.errors import UserError
+from strategies.errors import StrategyError
 
 if TYPE_CHECKING:
     from service.config.schema import Settings
@@ -59,6 +63,7 @@ def check(config: options.Config = options.DEFAULT_CONFIG) -> None:
     """
     import asyncio
 
+    from service.config.loading import with_setting_names
     from service.engine.daemon import open_daemon
     from service.engine.rehearsal import rehearse
     from service.monitoring.monitor import Monitor
@@ -72,11 +77,13 @@ def check(config: options.Config = options.DEFAULT_CONFIG) -> None:
             notes, obstacles = await rehearse(settings, daemon.driver)
         how = f"in {settings.mode} mode, with {stakes}"
         verdict = f"NOT READY. It would start {how}, but:" if obstacles else f"Ready to run {how}."
-        typer.echo("\n".join([*daemon.findings, *notes, verdict, *(f"  {x}" for x in obstacles)]))
+        notes = [*map(with_setting_names, daemon.findings), *notes]
+        typer.echo("\n".join([*notes, verdict, *(f"  {x}" for x in obstacles)]))
         return not obstacles
 
-    if not asyncio.run(predict()):
-        raise typer.Exit(1)
+    with _advising_on_settings():
+        if not asyncio.run(predict()):
+            raise typer.Exit(1)
 
 
 def run(config: options.Config = options.DEFAULT_CONFIG) -> None:
@@ -91,7 +98,18 @@ def run(config: options.Config = options.DEFAULT_CONFIG) -> None:
 
     settings = _load(config)
     make_private(settings.state_dir)
-    asyncio.run(run_daemon(settings))
+    with _advising_on_settings():
+        asyncio.run(run_daemon(settings))
+
+
+@contextmanager
+def _advising_on_settings() -> Iterator[None]:
+    from service.config.loading import with_setting_names
+
+    try:
+        yield
+    except (UserError, InputError, StrategyError) as error:
+        raise UserError(with_setting_names(str(error))) from error
 
 
 def _load(config: Path) -> "Settings":

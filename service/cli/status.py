@@ -8,6 +8,7 @@ from typing import Any
 
 import typer
 
+from adapters.support.wording import plain_number
 from adapters.times.wall_clock import utc_moment
 from service.cli import options
 from service.config.state_folder import JOURNAL_NAME, STATUS_NAME, state_folder
@@ -75,37 +76,61 @@ def _lines(snapshot: dict[str, Any], folder: Path) -> list[str]:
     if books[1:]:
         lines += ["", "account", *_risk_lines(snapshot["risk"], snapshot["books"][0]["currency"])]
     if (shown := snapshot.get("venue_equity")) is not None:
-        expected = snapshot["expected_venue_equity"]
+        expected, unit = snapshot["expected_venue_equity"], books[0][0]["currency"]
         ours = "" if expected is None else f", and our records at {expected:,.2f}"
-        lines.append(f"The venue values the whole account at {shown:,.2f}{ours}.")
+        lines.append(f"The venue values the whole account at {shown:,.2f} {unit}{ours}.")
     for markets in books:
-        lines += ["", *(line for market in markets for line in _book_lines(market))]
-        lines += _risk_lines(markets[0]["risk"], markets[0]["currency"])
+        lines += ["", *_book_lines(markets)]
     if snapshot["queued"]:
         lines += ["", f"Queued for the daemon: {', '.join(snapshot['queued'])}"]
     return lines
 
 
-def _book_lines(book: dict[str, Any]) -> list[str]:
-    target = "none yet" if book["target"] is None else f"{book['target']:+.2f}"
-    model = book["model"]
-    return [
-        f"{book['name']}: {book['strategy']} on {book['symbol']}",
-        f"  last bar  {_time(book['last_bar_ms'])}{'' if book['market_open'] else ', market shut'}",
+def _book_lines(markets: list[dict[str, Any]]) -> list[str]:
+    book, model = markets[0], markets[0]["model"]
+    title = f"{len(markets)} markets" if markets[1:] else book["symbol"]
+    lines = [
+        f"{book['name']}: {book['strategy']} on {title}",
         f"  model     {model['id'] or 'none yet'}{', retraining' if model['retraining'] else ''}",
+    ]
+    for market in markets:
+        own = _market_lines(market)
+        lines += [f"  {market['symbol']}", *(f"  {line}" for line in own)] if markets[1:] else own
+    return lines + _risk_lines(book["risk"], book["currency"])
+
+
+def _market_lines(market: dict[str, Any]) -> list[str]:
+    target = "none yet" if market["target"] is None else f"{market['target']:+.2f}"
+    stop = market["stop_price"]
+    last_bar = market.get("last_bar_day") or _time(market["last_bar_ms"])
+    return [
+        f"  last bar  {last_bar}{'' if market['market_open'] else ', market shut'}",
         f"  target    {target}",
-        f"  position  {book['position']:.10g}, which is {book['exposure']:+.2f} of equity",
-        *([f"  stop      {book['stop_price']:.10g}"] if book["stop_price"] else []),
-        *([f"  NOT FLAT  {book['exit_obstacle']}"] if book.get("exit_obstacle") else []),
+        f"  position  {_position(market)}, which is {market['exposure']:+.2f} of equity",
+        *([f"  stop      at a price of {plain_number(stop)}"] if stop else []),
+        *([f"  NOT FLAT  {market['exit_obstacle']}"] if market.get("exit_obstacle") else []),
     ]
 
 
+def _position(market: dict[str, Any]) -> str:
+    held = f"{plain_number(market['position'])} {market.get('unit', '')}".rstrip()
+    if not (contract_size := market.get("contract_size")):
+        return held
+    size, coin = contract_size.split(maxsplit=1)
+    return f"{held} of {contract_size} ({plain_number(market['position'] * float(size))} {coin})"
+
+
 def _risk_lines(risk: dict[str, Any], currency: str) -> list[str]:
-    limit = f"limit {risk['drawdown_limit'] * 100:g}%" if risk["drawdown_limit"] else "no limit"
-    gain = risk["equity"] / risk["capital"] - 1
+    def against_limit(name: str) -> str:
+        limit = risk[f"{name}_limit"]
+        return f"{risk[name]:.2%}, " + (f"limit {limit * 100:g}%" if limit else "no limit")
+
+    equity, capital = risk["equity"], risk["capital"]
     return [
-        f"  equity    {risk['equity']:,.2f} {currency}".rstrip() + f" ({gain:+.2%})",
-        f"  drawdown  {risk['drawdown']:.2%}, {limit}",
+        f"  equity    {equity:,.2f} {currency}".rstrip()
+        + f" ({equity / capital - 1:+.2%} on a capital of {capital:,.2f})",
+        f"  drawdown  {against_limit('drawdown')}",
+        f"  day loss  {against_limit('daily_loss')}",
         *(f"  switch    {name}: {reason}" for name, reason in risk["switches"].items()),
         *(["  HALTED until `tillerd resume`"] if risk["halted"] else []),
     ]

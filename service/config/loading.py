@@ -1,6 +1,8 @@
 """Settings from a TOML file or from a command's options, with each mistake explained."""
 
+import dataclasses
 import difflib
+import re
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
+from adapters.files.options import ReadOptions
 from service.config.schema import (
     VARIABLE_PREFIX,
     BookSettings,
@@ -23,6 +26,19 @@ from strategies.files import names_a_file
 Table = TypeVar("Table", bound=BaseModel)
 
 _FRACTION_OPTIONS = ("max-drawdown", "max-daily-loss", "band", "target-volatility")
+_FORMS = {
+    "name": "Use up to 64 letters, digits, dots, hyphens and underscores, with no space, and "
+    "begin with a letter or a digit",
+    "prefix": "Use letters, digits, dots, hyphens and underscores, with / between levels",
+    "summary_utc": 'Write a time of day such as "07:30", or "off"',
+    "currency": "Give a currency's code, such as USD",
+}
+# The options of `replay` whose settings have other names.
+_RENAMED_OPTIONS = {
+    "contracts": "`contracts_file`",
+    "set": "`options` under [[books]]",
+    "retrain-days": "`retrain.every_days` under [[books]]",
+}
 
 
 def load_settings(path: Path) -> Settings:
@@ -37,6 +53,25 @@ def load_settings(path: Path) -> Settings:
         return _anchored(with_environment(tables), path)
     except ValidationError as error:
         raise UserError(f"{path}: {' '.join(map(_explain, error.errors()[:5]))}") from None
+
+
+def with_setting_names(message: str) -> str:
+    """Advice names the options of `replay`. Add what they are called in a configuration."""
+
+    def setting(option: str) -> str | None:
+        key = option.replace("-", "_")
+        if key in _fields_at(("books",)):
+            return f"`{key}` under [[books]]"
+        if key in {field.name for field in dataclasses.fields(ReadOptions)}:
+            return f"`read.{key}` under [[books]]"
+        if key in {field.alias or name for name, field in _fields_at(("replay",)).items()}:
+            return f"`{key}` under [replay]"
+        return _RENAMED_OPTIONS.get(option)
+
+    options = dict.fromkeys(re.findall(r"(?<!\S)--([a-z][a-z-]*)", message))
+    named = [f"--{option} is {found}" for option in options if (found := setting(option))]
+    is_explained = not named or "(in a book," in message
+    return message if is_explained else f"{message} In a configuration, {', and '.join(named)}."
 
 
 def settings_from_options(**tables: Any) -> Settings:
@@ -90,6 +125,8 @@ def _explain(problem: ErrorDetails) -> str:
 
 
 def _message(problem: ErrorDetails) -> str:
+    if problem["type"] == "string_pattern_mismatch" and problem["loc"][-1] in _FORMS:
+        return _FORMS[str(problem["loc"][-1])]
     return problem["msg"].removeprefix("Value error, ")
 
 

@@ -5,7 +5,8 @@ from decimal import Decimal
 import numpy as np
 
 from adapters.bars import Bars
-from adapters.times.hours import DAY_MS
+from adapters.market import Instrument
+from adapters.times.hours import DAY_MS, day_date
 from adapters.times.wall_clock import wall_ms
 from service.engine.book import DRIFT_BARS, Book, Market
 from service.engine.ports import Driver
@@ -35,6 +36,7 @@ def _market_status(driver: Driver, book: Book, market: Market, risk: RiskStatus)
     stops = [record.order.reference_price for record in working if record.is_stop]
     points = Decimal(holding.rules.slippage_points)
     closed_ms, last_day = activity.bar_closed_wall_ms, instrument.hours.last_known_day()
+    unit, contract_size = _units(instrument)
     return BookStatus(
         name=plan.name,
         instrument=instrument.name,
@@ -68,7 +70,26 @@ def _market_status(driver: Driver, book: Book, market: Market, risk: RiskStatus)
         exit_age_s=activity.exit_age_s,
         exit_obstacle=activity.exit_obstacle,
         is_one_of_many=holding.is_one_of_many,
+        unit=unit,
+        contract_size=contract_size,
+        last_bar_day=_last_bar_day(market, plan.interval_ms),
     )
+
+
+def _units(instrument: Instrument) -> tuple[str, str]:
+    coin, is_crypto, _ = instrument.name.partition("/")
+    if not (is_crypto and instrument.currency):
+        return "contracts" if instrument.currency else "", ""
+    if instrument.multiplier == 1:
+        return coin, ""
+    return "contracts", f"{instrument.multiplier.normalize():f} {coin}"
+
+
+def _last_bar_day(market: Market, interval_ms: int) -> str | None:
+    if not market.recent or interval_ms < DAY_MS:
+        return None
+    time_ms, hours = np.array([market.recent[-1].time_ms]), market.holding.instrument.hours
+    return day_date(int(hours.trading_days(time_ms, interval_ms)[0])).isoformat()
 
 
 def _model_status(book: Book, market: Market) -> ModelStatus:

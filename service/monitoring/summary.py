@@ -53,9 +53,10 @@ def _book_lines(markets: list[BookStatus], earlier: list[BookStatus]) -> list[st
 
 def _holding_line(book: BookStatus) -> str:
     target = "none" if book.target is None else f"{book.target:+.2f}"
-    return f"Holds {book.position:+g} {book.symbol}, exposure {book.exposure:+.2f}, target {target}"
+    held = f"{book.position:+g} {'contracts of ' * bool(book.contract_size)}{book.symbol}"
+    return f"Holds {held}, exposure {book.exposure:+.2f}, target {target}"
 
 
 def _drawdown(risk: RiskStatus) -> str:
-    limit = "no limit" if risk.drawdown_limit is None else f"limit {risk.drawdown_limit:.1%}"
+    limit = "no limit" if risk.drawdown_limit is None else f"limit {risk.drawdown_limit * 100:g}%"
     return f"drawdown {risk.drawdown:.1%} ({limit})"

@@ -40,7 +40,7 @@ def summarise(run: RunRecord) -> Summary:
     """Return the whole account's figures. With several books, `books` holds those of each."""
     facts = {key: run.facts.get(key) for key in ("name", "mode", "venue")}
     summary = _summarise(run.total, run.books, run.events) | facts
-    summary |= {key: run.facts.get(key) for key in ("version", "settings")}
+    summary |= {key: run.facts.get(key) for key in ("version", "settings", "warm_up_bars")}
     if len(run.books) > 1:
         summary["books"] = {
             name: _summarise(book.track, [book], events) | facts

@@ -206,7 +206,10 @@ def _tell(halt: Summary, mode: str) -> str:
     if halt["switch"] == Switch.DAILY_LOSS:
         ending = "It clears on the next trading day."
     elif mode == "replay" and halt["switch"] == Switch.DRAWDOWN:
-        ending = "It took no new risk after that; --no-kill-switches shows the rest."
+        ending = (
+            "It took no new risk after that. To see the rest, replay into a new folder with "
+            "--no-kill-switches, or in a configuration with `kill_switches = false` under [risk]."
+        )
     else:
         ending = "It stays halted until an operator runs tillerd resume."
     reason = halt["reason"].rstrip(".")
@@ -218,9 +221,10 @@ def _moment(stamp: str) -> str:
 
 
 def assumptions(summary: Summary) -> list[str]:
-    unit = return_unit(summary)
+    unit, warm_up = return_unit(summary), summary.get("warm_up_bars") or 0
     lines = [
         f"Costs: {summary['cost_model']}.",
+        f"The warm-up took {counted(warm_up, 'bar')}, which no figure counts." * bool(warm_up),
         *(_FILL_RULES.get(fill, "") for fill in summary["fill"].split("; ")),
         "" if summary["kill_switches"] else "The kill switches were off.",
         f"Ratios come from each {unit}'s return, at {summary['days_a_year']} {unit}s a year.",

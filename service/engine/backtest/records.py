@@ -77,6 +77,9 @@ class RunRecords:
 
     def _add_decisions(self, source: Source, rows: Records) -> None:
         market, model = source.market, source.book.models.label
+        if not market.decisions.count and source.is_earliest:
+            first = int(source.tape.bars.time_ms.searchsorted(rows["time_ms"][0]))
+            self._account.journal.remember("warm_up_bars", first - source.start)
         if not market.decisions.count:
             source.book.give_first_notices(market, int(rows["time_ms"][0]), float(rows["close"][0]))
         limits = pl.Series(rows["limits"])

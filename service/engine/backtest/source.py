@@ -79,6 +79,8 @@ class Source:
         )
         self._roll_ms = np.array(sorted(tape.roll_exits), np.int64)
         self.place = market.recorder.track("place", Place())
+        self.start = start  # the bars before it are history
+        self.is_earliest = tape is min(owner.files.tapes, key=lambda each: each.bars.time_ms[0])
         self.is_new = not market.holding.symbol
         self.index = self._find_place(start)
         self._batch: tuple[Policy, int, Floats] | None = None

@@ -18,7 +18,7 @@ async def test_only_the_trading_loop_feeds_the_watchdog(monitor, systemd):
         watching.heartbeat()
         assert systemd.count("WATCHDOG=1") == 1
     assert systemd.count("STOPPING=1") == 1
-    assert systemd.count("STATUS=paper: trading, equity 1,050,000.00, drawdown 4.0% (limit 20.0%)")
+    assert systemd.count("STATUS=paper: trading, equity 1,050,000.00, drawdown 4.0% (limit 20%)")
 
 
 async def test_a_stuck_book_starves_the_watchdog_and_fails_health(monitor, systemd, port):
