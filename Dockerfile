@@ -31,6 +31,7 @@ COPY deploy/examples/demo.toml /etc/tillerd/tillerd.toml
 # Inside a container only a published port can be reached, and you choose where that binds.
 ENV PATH=/opt/tillerd/bin:$PATH \
     XDG_CACHE_HOME=/tmp/cache \
+    NUMBA_CACHE_DIR=/var/lib/tillerd/.numba \
     TILLERD_CONFIG=/etc/tillerd/tillerd.toml \
     TILLERD_METRICS__HOST=0.0.0.0
 USER 10001:10001

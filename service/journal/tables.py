@@ -3,12 +3,15 @@
 import io
 import sqlite3
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from adapters.bars import Bar
 from service.journal.writer import Recorder
+from strategies.policy import Integers
 
 _INT, _FLOAT, _TEXT = pl.Int64(), pl.Float64(), pl.String()
 _MONEY = pl.Float64()  # decimal text in a row
@@ -51,6 +54,13 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
 _ROWS_PER_FETCH = 100_000
 
 
+class Labels(NamedTuple):
+    """A column of text that has few values."""
+
+    names: Sequence[str]
+    codes: Integers  # for each row, a place among the names
+
+
 def read_table(
     connection: sqlite3.Connection, table: str, columns: Sequence[str] | None = None
 ) -> pl.DataFrame:
@@ -77,22 +87,52 @@ def read_table(
 def write_table(
     recorder: Recorder, table: str, pieces: Sequence[Mapping[str, Any]], *, as_rows: bool
 ) -> None:
-    """Add rows to the next commit. A piece's column is an array, one value, or absent for NULL."""
-    frame = pl.concat(
-        pl.LazyFrame(
-            {name: piece.get(name) for name in SCHEMAS[table]}, SCHEMAS[table], strict=False
-        )
-        for piece in pieces
-    ).collect()
+    """Add rows to the next commit. A piece's column is an array, Labels, one value, or absent.
+
+    NaN and absent columns are NULL. Pieces are joined first, since each call of polars costs as
+    much as thousands of rows do.
+    """
+    schema, heights = SCHEMAS[table], [len(piece["time_ms"]) for piece in pieces]
+    columns = {name: _joined([piece.get(name) for piece in pieces], heights) for name in schema}
     if as_rows:
-        cells = (
-            [x if x is None else f"{x:.15g}" for x in frame[name]]
-            if kind is _MONEY
-            else frame[name]
-            for name, kind in SCHEMAS[table].items()
-        )
+        cells = (_cells(columns[name], kind, sum(heights)) for name, kind in schema.items())
         recorder.add_rows(table, zip(*cells, strict=True))
     else:
+        frame = pl.select(**{name: _values(columns[name], kind) for name, kind in schema.items()})
         parquet = io.BytesIO()
         frame.write_parquet(parquet, compression="lz4", statistics=False)
         recorder.add_rows("parts", [(None, table, parquet.getvalue())])
+
+
+def _joined(pieces: list[Any], heights: list[int]) -> Any:
+    first = pieces[0]
+    if isinstance(first, np.ndarray):
+        return np.concatenate(pieces)
+    if isinstance(first, Labels):
+        starts = accumulate((len(piece.names) for piece in pieces), initial=0)
+        codes = [piece.codes + start for piece, start in zip(pieces, starts, strict=False)]
+        return Labels([name for piece in pieces for name in piece.names], np.concatenate(codes))
+    if len(set(pieces)) == 1:
+        return first
+    if isinstance(first, str):
+        return Labels(pieces, np.arange(len(pieces)).repeat(heights))
+    return np.repeat(pieces, heights)
+
+
+def _cells(column: Any, kind: pl.DataType, height: int) -> list[Any]:
+    """Return a column as SQLite takes it, which itself stores NaN as NULL."""
+    if isinstance(column, Labels):
+        return [column.names[code] for code in column.codes.tolist()]
+    if not isinstance(column, np.ndarray):
+        return [column] * height
+    if kind is _MONEY:
+        return [f"{amount:.15g}" for amount in column.tolist()]
+    return list((column.astype(str) if kind is _TEXT else column).tolist())
+
+
+def _values(column: Any, kind: pl.DataType) -> pl.Expr:
+    if isinstance(column, Labels):
+        return pl.lit(pl.Series(column.names, dtype=kind)).gather(pl.Series(column.codes))
+    if isinstance(column, np.ndarray):
+        return pl.lit(pl.Series(column, nan_to_null=True)).cast(kind)
+    return pl.lit(column, kind)

@@ -109,21 +109,25 @@ class ModelRegistry:
             detail = "The retrain was not ready for its first bar, so this model goes on serving."
             self._log.event(EventKind.RETRAIN_LATE, self.label, detail)
 
+    def postpone_if_short(self, histories: Sequence[History]) -> None:
+        """Put off the retrain that is due, if no market has enough days before it."""
+        if self.is_due and all(x.days_before(self.due_day) < self.fewest_days for x in histories):
+            self._state.due_day = None
+            self._try_again_tomorrow()
+
     async def retrain(self, histories: Sequence[History], trainer: Trainer) -> None:
         """Make the model that is due. Whatever goes wrong, the last good one goes on serving."""
+        self.postpone_if_short(histories)
         due_day = self._state.due_day
         if due_day is None:
             return
-        if max(history.days_before(due_day) for history in histories) < self.fewest_days:
-            self._try_again_tomorrow()
-        else:
-            self.retraining, started_s = True, time.monotonic()
-            try:
-                await self._renew(self._job(histories, due_day), trainer)
-            except Exception as error:
-                self._fail(error)
-            finally:
-                self.retraining, self.last_retrain_s = False, time.monotonic() - started_s
+        self.retraining, started_s = True, time.monotonic()
+        try:
+            await self._renew(self._job(histories, due_day), trainer)
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self.retraining, self.last_retrain_s = False, time.monotonic() - started_s
         if self._state.due_day == due_day:
             self._state.due_day = None
 

@@ -12,7 +12,6 @@ from service.reports.record import RIVALS
 from strategies.policy import Progress
 
 _PROGRESS_INTERVAL_S = 0.1
-_COMPILING = "Compiling the engine, which takes some seconds and is done only once."
 
 
 async def replay_to_folder(
@@ -38,7 +37,7 @@ async def replay_to_folder(
         journal.commit()
         for finding in daemon.findings:
             tell(finding)
-        driver.on_compiling = lambda: tell(_COMPILING)
+        driver.player.on_compiling = _in_quarters(tell)
         play = driver.trade_here() if is_embedded else daemon.serve()
         await with_progress(driver, play, progress)
         if daemon.stopped_early:
@@ -51,6 +50,17 @@ async def replay_to_folder(
         replay_folder.remove_results(settings.state_dir)  # any report so far is of a part
         journal.remember(replay_folder.FINISHED, True)
         journal.commit()
+
+
+def _in_quarters(tell: Callable[[str], None]) -> Progress:
+    told = set()
+
+    def progress(done: int, total: int) -> None:
+        if (quarters := 4 * done // total) not in told:
+            told.add(quarters)
+            tell(f"Compiling the engine, which is done only once: {quarters / 4:.0%}")
+
+    return progress
 
 
 async def with_progress(driver: BacktestDriver, play: Awaitable[None], progress: Progress) -> None:

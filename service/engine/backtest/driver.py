@@ -7,7 +7,7 @@ import asyncio
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -43,7 +43,8 @@ from service.risk.switches import MODEL_OUTPUT, NEW_DAY, OLD_MODEL
 from service.status import Switch
 
 # Bars in one run, over all markets. Other tasks wait for a run, and listeners slow it.
-_RUN_BARS, _RUN_BARS_IF_HEARD = 131_072, 2048
+_RUN_BARS, _RUN_BARS_IF_HEARD = 524_288, 2048
+_RUN_BARS_OF_A_MARKET = 131_072
 _MOST_BARS_AS_ROWS = 10_000
 
 
@@ -58,13 +59,16 @@ class BacktestDriver:
         connection: sqlite3.Connection,
         store: ModelStore | None = None,
         bars_per_second: float | None = None,
+        *,
+        player: Player | None = None,
+        in_columns: bool = False,
     ) -> None:
+        """The size of the run chooses the player, and whether records are rows, unless these do."""
         self._time_ms = 0  # it stands at a bar's timestamp for the whole of that bar
         self._bars_per_second = bars_per_second
         self._alarm = Alarm()
         self._playing: asyncio.Task[None] | None = None
         self._closed_wall_ms: int | None = None
-        self.on_compiling: Callable[[], None] = lambda: None
         journal = Journal(connection, lambda: self._time_ms, simulated=True)
         self.account = Account(plan, journal, store)
         self._books = [self._add(book) for book in books]
@@ -73,8 +77,10 @@ class BacktestDriver:
         self._time_ms = min(source.time_ms for source in unplayed or self._sources)
         total = sum(len(tape.bars) for book in books for tape in book.tapes)
         as_rows = bars_per_second is not None or total <= _MOST_BARS_AS_ROWS
-        self._records = RunRecords(self.account, as_rows=as_rows)
-        self._player = Player(0 if bars_per_second else self.bars_left, lambda: self.on_compiling())
+        self._records = RunRecords(self.account, as_rows=as_rows and not in_columns)
+        self.player = player or (
+            Player(compiled=False) if bars_per_second else Player.for_bars(self.bars_left)
+        )
         for source in self._sources:
             if source.is_new:
                 self._records.add_history(source)
@@ -143,9 +149,9 @@ class BacktestDriver:
     async def _play(self, retrain: RequestRetrain, on_decision: OnDecision) -> None:
         next_bar_s = loop_s()
         while self.bars_left:
-            for book in self.account.books:
-                if book.models.is_due:
-                    await retrain(book.models, partial(self._histories, book.models))
+            for files in self._books:
+                if files.book.models.is_due:
+                    await retrain(files.book.models, partial(self._histories, files))
             started_s, bars_before = time.perf_counter(), self.bars_left
             self._run(self._end_of_run())
             self._commit()
@@ -168,15 +174,16 @@ class BacktestDriver:
             self._run(-NEVER)  # an operator's halt does not wait for a slow bar
             self._commit()
 
-    async def _histories(self, models: ModelRegistry) -> list[History]:
+    async def _histories(self, book: BookSources) -> list[History]:
         """A window ends before the day that asks for it, so later bars are never read."""
-        return [source.history for source in self._sources if source.book.models is models]
+        return book.histories
 
     def _end_of_run(self) -> int:
         """Return the run's last moment. It stops short of a retrain, and of a change of costs."""
         sources = self._sources
         bars = _RUN_BARS_IF_HEARD if self.account.journal.listeners else _RUN_BARS
-        bars = 1 if self._bars_per_second else math.ceil(bars / len(sources))
+        bars = min(math.ceil(bars / len(sources)), _RUN_BARS_OF_A_MARKET)
+        bars = 1 if self._bars_per_second else bars
         moments = [source.close_moment(bars) for source in sources if source.bars_left > bars]
         last_moment = max(x.close_moment(bars) for x in sources if x.bars_left)
         if self._bars_per_second:
@@ -184,13 +191,16 @@ class BacktestDriver:
         until = min(last_moment, *moments, *(x.next_change_of_costs() - 1 for x in sources))
         days = [
             (moment, day, place)
-            for place, source in enumerate(sources)
-            if source.book.plan.strategy.learns
+            for place, book in enumerate(self._books)
+            if book.book.plan.strategy.learns
+            for source in book.markets
             for moment, day in source.day_starts(until)
         ]
         for moment, day, place in sorted(days):
-            models = sources[place].book.models
+            book = self._books[place]
+            models = book.book.models
             models.begin_day(day)
+            models.postpone_if_short(book.histories)
             if models.is_due:
                 self._time_ms = moment // 2
                 return moment - 1
@@ -216,7 +226,7 @@ class BacktestDriver:
         limits = [owner.losses.limits for owner in owners]
         positions = [holding.position for holding in holdings]
         tally = Tally(max(until_moment, 1 - NEVER), account.plan.fill == "close", self._time_ms)
-        test = self._player.play(
+        test = self.player.play(
             tally=pack(Tally, [tally]),
             trade=pack(Trade, [Trade()]),
             bars=rows[0] if len(rows) == 1 else np.concatenate(rows),
@@ -301,10 +311,17 @@ class BacktestDriver:
         self.account.journal.commit()
 
 
-def replay(plan: RunPlan, books: Sequence[ReplayBook]) -> sqlite3.Connection:
+def replay(
+    plan: RunPlan,
+    books: Sequence[ReplayBook],
+    *,
+    player: Player | None = None,
+    in_columns: bool = False,
+) -> sqlite3.Connection:
     """Run a backtest with its journal in memory, training in this process. For research."""
     connection = create_or_open(None)
-    asyncio.run(BacktestDriver(plan, books, connection).trade_here())
+    driver = BacktestDriver(plan, books, connection, player=player, in_columns=in_columns)
+    asyncio.run(driver.trade_here())
     return connection
 
 

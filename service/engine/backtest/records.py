@@ -1,143 +1,119 @@
 """Journaling what the loop did over one run of bars, a column at a time."""
 
+from binascii import hexlify
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from adapters.bars import Bar
+from adapters.bars import Bar, Bars
 from service.engine.account import Account
 from service.engine.backtest.compiling import Records
 from service.engine.backtest.source import Source
 from service.engine.book import DRIFT_BARS
 from service.events import EventKind
-from service.execution.holding import rounded_decimal
+from service.execution.holding import Holding, rounded_decimal
 from service.execution.orders import IDS_PER_SECOND, id_prefix
 from service.execution.planning import REASONS, limit_names
 from service.journal.rows import Decision
-from service.journal.tables import write_table
+from service.journal.tables import Labels, write_table
+from strategies.policy import Integers
 
 _JOURNALED_HISTORY_BARS = 10_000
-_HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
+_ID_DIGITS = 11
 
 Announcement = tuple[int, Callable[[], None]]  # when, and what to tell the listeners
+Piece = tuple[str, dict[str, Any]]  # a table, and one market's columns of it
+
+
+class Trades(NamedTuple):
+    fills: Records
+    numbers: Integers  # of their orders
+    symbols: list[str]  # the market's contracts, by the count of rolls
 
 
 class RunRecords:
+    """It updates each market's state at once, and keeps the loop's arrays until `write`."""
+
     def __init__(self, account: Account, *, as_rows: bool) -> None:
         self._account = account
         self._as_rows = as_rows
-        self._tables = defaultdict[str, list[dict[str, Any]]](list)
+        self._unwritten: list[tuple[Source, Iterator[Piece]]] = []
         self.announcements: list[Announcement] = []
 
     def add_history(self, source: Source) -> None:
         """The audit needs the bars that the first decisions read."""
-        self._add_bars(source, slice(max(0, source.index - _JOURNALED_HISTORY_BARS), source.index))
+        span = slice(max(0, source.index - _JOURNALED_HISTORY_BARS), source.index)
+        self._unwritten.append((source, _bar_table(source.tape.bars, span)))
 
     def add(self, source: Source, closed: Records, fills: Records, symbols: list[str]) -> None:
         """Take a market's bars that have closed and its fills. `symbols` are its contracts."""
-        self._add_bars(source, slice(source.index, source.index + len(closed)))
+        bars, holding = source.tape.bars, source.market.holding
+        tables = [_bar_table(bars, slice(source.index, source.index + len(closed)))]
         if len(fills):
-            self._add_trades(source, fills, symbols)
-        first_decided = int(closed["is_decided"].searchsorted(True))
-        if first_decided < len(closed):
-            self._add_decisions(source, closed[first_decided:])
-        holding, paid = source.market.holding, np.flatnonzero(closed["funding"])
+            trades = Trades(fills, _order_numbers(source, fills["decision_ms"]), symbols)
+            self._note_trades(source, trades)
+            tables.append(self._trade_tables(source, trades))
+        decided = closed[bisect_left(closed["is_decided"], True) :]
+        if len(decided):
+            self._note_decisions(source, decided)
+            tables.append(_decision_table(holding, decided, source.book.models.label))
+        paid = closed[np.flatnonzero(closed["funding"])]
         if len(paid):
-            settled_ms = closed["time_ms"][paid] + source.tape.bars.interval_ms
-            payments = {"time_ms": settled_ms, "amount": closed["funding"][paid]}
-            self._add(source, "payments", payments | {"id": pl.Series(settled_ms).cast(pl.String)})
-        lots, lot_size = fills["lots"], holding.rules.lot_size
+            tables.append(_payment_table(paid, bars.interval_ms))
+        self._unwritten += [(source, table) for table in tables]
+        lots, price, lot_size = fills["lots"].copy(), fills["price"].copy(), holding.rules.lot_size
         holding.add_totals(
             len(fills),
             lots=float(np.abs(lots).sum()),
-            value=float(np.abs(lots * fills["price"]).sum() * lot_size),
+            value=float(np.abs(lots * price).sum() * lot_size),
             fees=float(fills["fee"].sum()),
-            slippage=float((lots * (fills["price"] - fills["touch"])).sum() * lot_size),
-            funding=float(closed["funding"][paid].sum()),
+            slippage=float((lots * (price - fills["touch"])).sum() * lot_size),
+            funding=float(paid["funding"].sum()),
         )
 
     def write(self) -> None:
         """Add all that has gathered to the journal's next commit."""
-        for table, parts in self._tables.items():
-            write_table(self._account.journal.account, table, parts, as_rows=self._as_rows)
-        self._tables.clear()
+        tables = defaultdict[str, list[dict[str, Any]]](list)
+        for source, pieces in self._unwritten:
+            for table, columns in pieces:
+                tables[table].append({"market": source.market.recorder.market_id} | columns)
+        self._unwritten.clear()
+        for table, own in tables.items():
+            write_table(self._account.journal.account, table, own, as_rows=self._as_rows)
 
-    def _add(self, source: Source, table: str, columns: dict[str, Any]) -> None:
-        self._tables[table].append({"market": source.market.recorder.market_id} | columns)
-
-    def _add_bars(self, source: Source, span: slice) -> None:
-        if span.stop > span.start:
-            bars = source.tape.bars
-            self._add(source, "bars", {name: getattr(bars, name)[span] for name in Bar._fields})
-
-    def _add_decisions(self, source: Source, rows: Records) -> None:
-        market, model = source.market, source.book.models.label
+    def _note_decisions(self, source: Source, rows: Records) -> None:
+        market = source.market
         if not market.decisions.count and source.is_earliest:
             first = int(source.tape.bars.time_ms.searchsorted(rows["time_ms"][0]))
             self._account.journal.remember("warm_up_bars", first - source.start)
         if not market.decisions.count:
             source.book.give_first_notices(market, int(rows["time_ms"][0]), float(rows["close"][0]))
-        limits = pl.Series(rows["limits"])
-        names = {bits: limit_names(bits) for bits in limits.unique()}
-        columns: dict[str, Any] = {
-            name: rows[name] for name in ("time_ms", "trading_day", "equity", "fx_rate")
-        }
-        columns |= {"model": model, "target": pl.Series(rows["target"], nan_to_null=True)}
-        columns |= {"position": market.holding.quantities_of(rows["lots"])}
-        self._add(source, "decisions", columns | {"limits": limits.replace_strict(names)})
         market.decisions.count += len(rows)
-        market.decisions.latest = self._decision(source, rows[-1])
+        market.decisions.latest = _decision(source, rows[-1])
         recent = rows["target"][-DRIFT_BARS:]
         market.recent_targets.extend(recent[~np.isnan(recent)].tolist())
         if self._account.journal.listeners:
             for row in rows:
-                tell = partial(market.announce, self._decision(source, row), float(row["close"]))
+                tell = partial(market.announce, _decision(source, row), float(row["close"]))
                 self.announcements.append((int(row["time_ms"]), tell))
 
-    def _decision(self, source: Source, row: np.void) -> Decision:
-        return Decision(
-            int(row["time_ms"]),
-            int(row["trading_day"]),
-            source.book.models.label,
-            None if np.isnan(row["target"]) else float(row["target"]),
-            source.market.holding.quantity_of(row["lots"]),
-            float(row["equity"]),
-            limit_names(int(row["limits"])),
-            float(row["fx_rate"]),
-        )
-
-    def _add_trades(self, source: Source, fills: Records, symbols: list[str]) -> None:
-        holding, ids = source.market.holding, self._order_ids(source, fills["decision_ms"])
-        both = {"time_ms": fills["time_ms"], "quantity": holding.quantities_of(fills["lots"])}
-        order = {
-            "id": ids,
-            "symbol": pl.Series(symbols).gather(fills["rolls"]),
-            "reference_price": fills["touch"],
-            "reduce_only": (fills["lots"] * fills["lots_after"] <= 0).astype(np.int64),
-            "decision_ms": fills["decision_ms"],
-            "reason": pl.Series(REASONS).gather(fills["reason"]),
-        }
-        self._add(source, "orders", both | order | {"status": "filled"})
-        slippage = fills["lots"] * holding.rules.lot_size * (fills["price"] - fills["touch"])
-        fill = {"order_id": ids, "id": "1", "price": fills["price"], "slippage": slippage.round(10)}
-        fee = {"fee": fills["fee"], "fee_value": fills["fee"]}
-        self._add(
-            source, "fills", both | fill | fee | {"fee_currency": holding.instrument.currency}
-        )
-        source.market.orders.outcomes["filled"] += len(fills)
+    def _note_trades(self, source: Source, trades: Trades) -> None:
+        holding = source.market.holding
+        source.market.orders.outcomes["filled"] += len(trades.fills)
         if self._account.journal.listeners:
-            for order_id, row in zip(ids, fills, strict=True):
+            ids = self._order_ids(source, trades.numbers)
+            for order_id, row in zip(ids, trades.fills, strict=True):
                 tell = partial(
                     source.market.recorder.announce,
                     EventKind.FILL,
-                    order_id=order_id,
+                    order_id=order_id.decode(),
                     market=holding.instrument.name,
-                    symbol=symbols[row["rolls"]],
+                    symbol=trades.symbols[row["rolls"]],
                     quantity=holding.quantity_of(row["lots"]),
                     price=rounded_decimal(row["price"]),
                     fee_value=rounded_decimal(row["fee"]),
@@ -145,12 +121,79 @@ class RunRecords:
                 )
                 self.announcements.append((int(row["time_ms"]), tell))
 
-    def _order_ids(self, source: Source, decision_ms: NDArray[np.int64]) -> pl.Series:
-        """Give the ids that the order manager would, all at once."""
-        state, steps = source.market.orders, np.arange(len(decision_ms))
-        least = np.maximum(decision_ms // 1000 * IDS_PER_SECOND - steps, state.last_number + 1)
-        numbers = np.maximum.accumulate(least) + steps
-        state.last_number = int(numbers[-1])
-        digits = _HEX_DIGITS[(numbers[:, None] >> np.arange(40, -1, -4)) & 15]
-        prefix = id_prefix(self._account.journal_tag, source.market.recorder.market_id)
-        return prefix + pl.Series(digits.view("S11").ravel()).cast(pl.String)
+    def _trade_tables(self, source: Source, trades: Trades) -> Iterator[Piece]:
+        holding, fills = source.market.holding, trades.fills
+        ids, lots = self._order_ids(source, trades.numbers), fills["lots"]
+        both = {"time_ms": fills["time_ms"], "quantity": holding.quantities_of(lots)}
+        order = {
+            "id": ids,
+            "symbol": Labels(trades.symbols, fills["rolls"]),
+            "reference_price": fills["touch"],
+            "reduce_only": lots * fills["lots_after"] <= 0,
+            "decision_ms": fills["decision_ms"],
+            "reason": Labels(REASONS, fills["reason"]),
+            "status": "filled",
+        }
+        yield "orders", both | order
+        slippage = lots * holding.rules.lot_size * (fills["price"] - fills["touch"])
+        fill = {
+            "order_id": ids,
+            "id": "1",
+            "price": fills["price"],
+            "fee": fills["fee"],
+            "fee_currency": holding.instrument.currency,
+            "fee_value": fills["fee"],
+            "slippage": slippage.round(10),
+        }
+        yield "fills", both | fill
+
+    def _order_ids(self, source: Source, numbers: Integers) -> NDArray[np.bytes_]:
+        prefix = id_prefix(self._account.journal_tag, source.market.recorder.market_id).encode()
+        digits = np.frombuffer(hexlify(numbers.astype(">u8").tobytes()), np.uint8).reshape(-1, 16)
+        ids = np.full(len(numbers), prefix + b"0" * _ID_DIGITS)
+        ids.view(np.uint8).reshape(len(ids), -1)[:, -_ID_DIGITS:] = digits[:, -_ID_DIGITS:]
+        return ids
+
+
+def _order_numbers(source: Source, decision_ms: Integers) -> Integers:
+    """Take the numbers that the order manager would, all at once."""
+    state, steps = source.market.orders, np.arange(len(decision_ms))
+    least = np.maximum(decision_ms // 1000 * IDS_PER_SECOND - steps, state.last_number + 1)
+    numbers: Integers = np.maximum.accumulate(least) + steps
+    state.last_number = int(numbers[-1])
+    return numbers
+
+
+def _decision(source: Source, row: np.void) -> Decision:
+    return Decision(
+        int(row["time_ms"]),
+        int(row["trading_day"]),
+        source.book.models.label,
+        None if np.isnan(row["target"]) else float(row["target"]),
+        source.market.holding.quantity_of(row["lots"]),
+        float(row["equity"]),
+        limit_names(int(row["limits"])),
+        float(row["fx_rate"]),
+    )
+
+
+def _bar_table(bars: Bars, span: slice) -> Iterator[Piece]:
+    if span.stop > span.start:
+        yield "bars", {name: getattr(bars, name)[span] for name in Bar._fields}
+
+
+def _decision_table(holding: Holding, rows: Records, model: str) -> Iterator[Piece]:
+    limits = np.unique(rows["limits"])
+    names = [limit_names(bits) for bits in limits.tolist()]
+    columns: dict[str, Any] = {
+        "model": model,
+        "position": holding.quantities_of(rows["lots"]),
+        "limits": Labels(names, limits.searchsorted(rows["limits"])),
+    }
+    as_they_are = "time_ms", "trading_day", "target", "equity", "fx_rate"
+    yield "decisions", columns | {name: rows[name] for name in as_they_are}
+
+
+def _payment_table(rows: Records, interval_ms: int) -> Iterator[Piece]:
+    settled_ms = rows["time_ms"] + interval_ms
+    yield "payments", {"id": settled_ms, "time_ms": settled_ms, "amount": rows["funding"]}

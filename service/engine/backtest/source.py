@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -12,7 +13,7 @@ from adapters.times.hours import DAY_MS
 from service.config.specs import ReplayBook
 from service.engine.backtest.compiling import Records, dtype_of
 from service.engine.backtest.loop import NEVER, BarRow
-from service.engine.book import RECENT_BARS, Book
+from service.engine.book import DRIFT_BARS, Book
 from service.errors import UserError
 from service.models.windows import History, adjusted_prices
 from service.portfolio.allocation import Stake
@@ -46,6 +47,10 @@ class BookSources:
             classes = [stake.asset_class for stake in book.stakes]
             self._correlations = Correlations([tape.bars for tape in files.tapes], classes)
 
+    @cached_property
+    def histories(self) -> list[History]:
+        return [History(tape.bars, tape.trading_days) for tape in self.files.tapes]
+
     def correlations(self, rows: Sequence[Records], offset: int) -> Floats:
         """Return the matrices for each market's rows, and point the rows to them from `offset`."""
         if not (self._correlations and any(map(len, rows))):
@@ -71,7 +76,6 @@ class Source:
         self._ends_early = bars.time_ms[-1] < owner.end_ms - book.plan.patience_ms
         self._volatility = yearly_volatility(bars) if book.plan.is_allocated else None
         self._fx_rates = owner.files.fx_rates(place)
-        self.history = History(bars, tape.trading_days)
         self._prices = adjusted_prices(bars)
         # A day that daylight saving shortens ends when the next begins.
         self.close_ms = np.minimum(
@@ -88,7 +92,7 @@ class Source:
             market.holding.use_contract_of(int(tape.trading_days[min(start, len(bars) - 1)]))
             self.advance(0, opened=False)
         market.recent.clear()
-        market.recent.extend(bars[max(0, self.index - RECENT_BARS) : self.index])
+        market.recent.extend(bars[max(0, self.index - DRIFT_BARS) : self.index])
 
     @property
     def bars_left(self) -> int:
@@ -161,9 +165,7 @@ class Source:
     def advance(self, closed: int, *, opened: bool) -> None:
         self.index += closed
         self.place.opened = opened
-        self.market.recent.extend(
-            self.tape.bars[self.index - min(closed, RECENT_BARS) : self.index]
-        )
+        self.market.recent.extend(self.tape.bars[self.index - min(closed, DRIFT_BARS) : self.index])
         if self.index:
             (self.place.last_bar,) = self.tape.bars[self.index - 1 : self.index]
 

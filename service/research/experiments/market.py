@@ -68,5 +68,5 @@ class Market:
 
 
 def recorded_replay(run_plan: RunPlan, book: ReplayBook) -> RunRecord:
-    with closing(replay(run_plan, [book])) as journal:
+    with closing(replay(run_plan, [book], in_columns=True)) as journal:
         return read_run(journal)
