@@ -5,8 +5,9 @@ PYTHON ?= $(or $(shell for python in python3 $(addprefix python3.,11 12 13 14 15
 BIN := .venv/bin
 CPU_TORCH := $(if $(TORCH_INDEX_URL),deploy/install-torch.sh $(BIN)/pip &&)
 INSTALL := $(CPU_TORCH) $(BIN)/pip install --quiet --constraint constraints.txt
+PEER_PINS := $(wildcard benchmarks/peers/*.txt)
 
-.PHONY: demo test lint venue faults bench docs
+.PHONY: demo test lint venue faults goals bench docs
 
 demo: .venv/.installed
 	$(BIN)/tillerd demo
@@ -28,18 +29,22 @@ venue: .venv/.installed
 faults: .venv/.installed
 	$(BIN)/python -m tests.faults
 
-# The peers get an environment of their own, since their pins clash with ours.
-bench: .venv/.installed-dev .venv-peers/.installed
-	PEER_PYTHON=$(CURDIR)/.venv-peers/bin/python $(BIN)/python -m benchmarks
+# The goals for speed. `make goals RELEASED=path/to/tillerd` also compares an earlier release.
+goals: .venv/.installed-dev .venv-peers/vectorbt/.installed .venv-peers/nautilus/.installed
+	$(BIN)/python -m benchmarks.goals $(if $(RELEASED),--released $(RELEASED))
+
+bench: .venv/.installed-dev $(PEER_PINS:benchmarks/peers/%.txt=.venv-peers/%/.installed)
+	$(BIN)/python -m benchmarks
 
 # The two references that are made from the code.
 docs: .venv/.installed
 	$(BIN)/python -m docs.generators.settings > docs/settings.md
 	$(BIN)/python -m docs.generators.metrics > docs/metrics.md
 
-.venv-peers/.installed: benchmarks/peers/requirements.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --requirement $<
+# Each peer gets an environment of its own, since their pins clash.
+.venv-peers/%/.installed: benchmarks/peers/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
 
 $(BIN)/python:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 NAMES = (
-    "replay_peers",
+    "goals",
     "replay_profile",
     "ddpg_update",
     "rrl_gradient",

@@ -1,10 +1,6 @@
-"""LSTM-DDPG updates a second at the paper's sizes on one thread, beside Stable-Baselines3.
-
-PEER_PYTHON names an interpreter that has stable-baselines3 and the same torch.
-"""
+"""LSTM-DDPG updates a second at the paper's sizes on one thread, beside Stable-Baselines3."""
 
 import json
-import os
 import subprocess
 import time
 import timeit
@@ -13,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.processes import peer_python
 from strategies.lstm_ddpg.agent import Agent
 from strategies.lstm_ddpg.replay import PrioritisedReplay
 from strategies.lstm_ddpg.settings import LstmDdpgSettings
@@ -56,16 +53,15 @@ def measure_peer(python, transitions):
 
 def main():
     torch.set_num_threads(1)
-    python = os.environ.get("PEER_PYTHON")
+    python = peer_python("stable-baselines3")
     for transitions in (3_000, 100_000):
         print(f"{transitions:,} transitions, batch 128")
-        if python:
-            peer_rate, peer_weights = measure_peer(python, transitions)
-            print(f"  Stable-Baselines3 {peer_rate:4.0f} updates/s, {1000 / peer_rate:.2f} ms each")
+        peer_rate, peer_weights = measure_peer(python, transitions)
+        print(f"  Stable-Baselines3 {peer_rate:4.0f} updates/s, {1000 / peer_rate:.2f} ms each")
         for precision, goal in (("float32", 3), ("bfloat16", 5)):
             update_s, lstm_s, weights = measure(precision, transitions)
-            assert not python or weights == peer_weights, "the networks differ"
-            ratio = f", {1 / update_s / peer_rate:.1f}x (goal {goal})" if python else ""
+            assert weights == peer_weights, "the networks differ"
+            ratio = f", {1 / update_s / peer_rate:.1f}x (goal {goal})"
             print(
                 f"  tillerd {precision:9} {1 / update_s:4.0f} updates/s, {1000 * update_s:.2f} ms "
                 f"each, of which {1000 * lstm_s:.2f} in torch's LSTM{ratio}"

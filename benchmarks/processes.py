@@ -3,6 +3,7 @@
 import argparse
 import compileall
 import json
+import os
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 TILLERD = Path(sys.executable).with_name("tillerd")
+PEER_SCRIPTS = Path(__file__).with_name("peers")
 
 # A child inherits its parent's peak of memory, so the parent must be a small one.
 _LAUNCHER = """
@@ -26,6 +28,14 @@ class Cost(NamedTuple):
     seconds: float
     peak_bytes: int
     output: str
+
+
+def peer_python(name):
+    """Each peer has an environment of its own in the folder PEERS, since their pins clash."""
+    python = Path(os.environ.get("PEERS", ".venv-peers")).absolute() / name / "bin/python"
+    if not python.exists():
+        sys.exit(f"There is no {python}. Run `make .venv-peers/{name}/.installed`.")
+    return python
 
 
 @cache

@@ -13,9 +13,12 @@ from pathlib import Path
 import polars as pl
 
 from adapters.times.hours import DAY_MS, HOUR_MS, MINUTE_MS, day_date
+from benchmarks.prices import BAND, COST_BPS, write_bars
 from benchmarks.processes import TILLERD, Cost, cost_of, parser_with_clock
-from benchmarks.replay_peers import BAND, COST_BPS, write_bars
 from service.config.state_folder import JOURNAL_NAME
+from service.journal.database import open_readonly
+from service.journal.rows import put
+from service.journal.tables import read_table
 from tests.venues.rehearsal import Daemon, book
 from tests.venues.server import FakeVenue
 
@@ -59,14 +62,15 @@ def replays(folder, scale, clock):
 def restart_after(run, folder, clock):
     """Give a paper daemon the replay's rows for a past, and start it again."""
     latest = "SELECT max(time_ms) FROM decisions WHERE market = 1"
+    with closing(open_readonly(run)) as replayed:
+        past = {x: read_table(replayed, x) for x in ("bars", "decisions", "orders", "fills")}
     with FakeVenue("binanceusdm") as fake:
         with Daemon(folder, fake, [book(fake.market)], mode="paper") as daemon:
             daemon.wait_for(lambda: daemon.rows("SELECT 1 FROM decisions"))
             daemon.stop()
         with closing(sqlite3.connect(daemon.state / JOURNAL_NAME)) as journal, journal:
-            journal.execute("ATTACH ? AS past", (str(run / JOURNAL_NAME),))
-            for table in ("bars", "decisions", "orders", "fills"):
-                journal.execute(f"INSERT INTO {table} SELECT * FROM past.{table}")
+            for table, rows in past.items():
+                put(journal, table, rows.rows())
         before, started_s = daemon.rows(latest), time.perf_counter()
         with daemon:
             daemon.wait_for(lambda: daemon.rows(latest) > before)
