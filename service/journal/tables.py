@@ -98,7 +98,7 @@ def write_table(
         cells = (_cells(columns[name], kind, sum(heights)) for name, kind in schema.items())
         recorder.add_rows(table, zip(*cells, strict=True))
     else:
-        frame = pl.select(**{name: _values(columns[name], kind) for name, kind in schema.items()})
+        frame = pl.select(_values(columns[name], kind).alias(name) for name, kind in schema.items())
         parquet = io.BytesIO()
         frame.write_parquet(parquet, compression="lz4", statistics=False)
         recorder.add_rows("parts", [(None, table, parquet.getvalue())])
