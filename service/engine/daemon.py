@@ -31,7 +31,7 @@ from service.journal.reading import state_adapter
 from service.journal.writer import Clock
 from service.models.scheduler import RetrainScheduler
 from service.models.store import ModelStore
-from service.status import Status
+from service.status import Status, Switch
 
 _COMMAND_POLL_S = 0.05
 _STATUS_INTERVAL_S = 1.0
@@ -89,7 +89,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self.stop)
         if self._venue:
-            self._journal.listeners.append(self._renew_status_soon)
+            self._journal.listeners.append(self._renew_status)
         self._take_commands()  # a halt that was left for us comes before any order
         self._scheduler.start()
         gc.freeze()  # a full collection would stall orders while it walked every library
@@ -131,8 +131,13 @@ class Daemon:
                 self._write_status()  # first, so that whoever reads the reply finds it true
             journal.commit()
 
-    def _renew_status_soon(self, event: Event) -> None:
+    def _renew_status(self, event: Event) -> None:
+        """Whoever hears of a loss halt should find it in the status. Many can come at once."""
         if event.kind is EventKind.SWITCH_ON or self.driver.account.switches.flattening:
+            is_loss = event.subject in (Switch.DRAWDOWN, Switch.DAILY_LOSS)
+            if is_loss and self._status_at_s:
+                with suppress(OSError):
+                    self._write_status()
             self._status_at_s = 0.0
 
     def _write_status(self) -> None:

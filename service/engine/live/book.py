@@ -162,9 +162,7 @@ class LiveBook:
         for _, group in groupby(bars, key=lambda pair: pair[1].bar.time_ms):
             together = dict(group)
             for market in together.keys() & unquoted.keys():
-                await unquoted[market].act_on_bar(
-                    together[market].bar
-                )  # on paper, so it never waits
+                await unquoted[market].act_on_bar(together[market].bar)  # paper never waits
             self._decide(together, allocator)
         for live, closed in taken.items():
             if (close_ms := live.intake.last_close_ms) is not None:
