@@ -54,6 +54,7 @@ class ModelStatus:
     input_drift: float | None  # recent deviation of returns over that of the training bars
     expected_turnover: float | None  # mean change of target per bar, on the training bars
     realised_turnover: float | None  # the same over recent decisions
+    note: str | None = None  # what the policy says of itself, such as why it stands aside
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,12 @@ def targets(policy: Policy, signals: Floats, previous_target: float = 0.0) -> Fl
     return result
 
 
+def policy_note(policy: Policy | None) -> str | None:
+    """Return what a policy says of itself, such as why it stands aside."""
+    note = getattr(policy, "note", None)
+    return note if isinstance(note, str) else None
+
+
 def typical_forecast(policy: Policy, model: Model | None) -> float:
     """The usual absolute target, by which an allocation divides. It is never near zero.
 

@@ -8,10 +8,12 @@ import typer
 from service.cli import (
     audit,
     backup,
+    compare,
     contracts,
     daemon,
     data,
     demo,
+    explain,
     health,
     models,
     operate,
@@ -22,6 +24,7 @@ from service.cli import (
     status,
     study,
     sweep,
+    tracking,
     train,
 )
 from service.errors import exit_with_message
@@ -67,6 +70,9 @@ for command in (
     operate.capital,
     operate.transfer,
     report.report,
+    explain.explain,
+    compare.compare,
+    tracking.tracking,
     audit.audit,
     health.health,
     backup.backup,

@@ -12,10 +12,11 @@ from service.cli import options
 from service.cli.operate import require_book, send
 from service.config.state_folder import make_private, used_state_folder
 from service.control.commands import Command
+from service.errors import UserError
 from service.journal.database import open_readonly
 
 app = typer.Typer(
-    help="List, promote and roll back a daemon's models.",
+    help="List, show, promote and roll back models.",
     epilog="Example: tillerd models list",
     no_args_is_help=True,
 )
@@ -23,15 +24,19 @@ app = typer.Typer(
 
 @app.command("list")
 def list_models(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="Any run's folder. Default: the configured daemon's."),
+    ] = None,
     config: options.Config = options.DEFAULT_CONFIG,
     book: options.BookName = None,
     as_json: options.AsJson = False,
 ) -> None:
     """List each model that was promoted or rejected, oldest first.
 
-    Example: tillerd models list --config tillerd.toml
+    Example: tillerd models list runs/rrl
     """
-    with closing(open_readonly(used_state_folder(config))) as connection:
+    with closing(open_readonly(folder or used_state_folder(config))) as connection:
         require_book(connection, book)
         events = connection.execute(
             "SELECT name, subject, time_ms, kind, detail FROM events JOIN books ON books.id = book "
@@ -55,6 +60,38 @@ def list_models(
         )
     lines = ["{book}  {id}  {time}  {state:8}  {detail}".format(**row) for row in rows]
     typer.echo(json.dumps(rows, indent=2) if as_json else "\n".join(lines) or "No models yet.")
+
+
+@app.command()
+def show(
+    model: Annotated[
+        str, typer.Argument(metavar="PATH|ID", help="A bundle, world-futures, or a listed id.")
+    ],
+    folder: Annotated[
+        Path | None,
+        typer.Argument(metavar="[DIR]", help="The run that has the id. Default: the daemon."),
+    ] = None,
+    config: options.Config = options.DEFAULT_CONFIG,
+    strategy: Annotated[
+        str, typer.Option(metavar="NAME", help="For world-futures: rrl or lstm-ddpg.")
+    ] = "rrl",
+    as_json: options.AsJson = False,
+) -> None:
+    """Print a model's card: its data, settings and validation.
+
+    Example: tillerd models show model.safetensors
+    """
+    from service.models.store import MODEL_ID, ModelStore
+    from service.reports.cards import card_lines, model_card
+    from strategies.shipped import find_model
+
+    if MODEL_ID.fullmatch(model) and not Path(model).is_file():
+        if not (folder or config.exists()):
+            raise UserError(f"Name the run that has it, as in `tillerd models show {model} DIR`.")
+        card = model_card(ModelStore(folder or used_state_folder(config)).load(model))
+    else:
+        card = model_card(find_model(Path(model), strategy))
+    typer.echo(json.dumps(card, indent=2) if as_json else "\n".join(card_lines(card)))
 
 
 @app.command()

@@ -92,6 +92,7 @@ def _book_lines(markets: list[dict[str, Any]]) -> list[str]:
     lines = [
         f"{book['name']}: {book['strategy']} on {title}",
         f"  model     {model['id'] or 'none yet'}{', retraining' if model['retraining'] else ''}",
+        *([f"            {model['note']}"] if model.get("note") else []),
     ]
     for market in markets:
         own = _market_lines(market)

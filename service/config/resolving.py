@@ -46,7 +46,7 @@ def book_plan(
 ) -> BookPlan:
     instruments = (instruments,) if isinstance(instruments, Instrument) else tuple(instruments)
     strategy = load_strategy(book.strategy, book.preset, book.options)
-    if book.retrain.model_fields_set and not strategy.learns:
+    if book.retrain.model_dump(exclude_defaults=True) and not strategy.learns:
         raise UserError(f"{strategy.name} is a fixed rule, with nothing to retrain.")
     plan = BookPlan(
         instruments=instruments,

@@ -15,6 +15,7 @@ from service.portfolio.account import unit_value
 from service.status import BookStatus, ModelStatus, RiskStatus, Status
 from strategies.features import return_deviation
 from strategies.objectives import turnover
+from strategies.signals import policy_note
 
 
 def snapshot(driver: Driver) -> Status:
@@ -107,6 +108,7 @@ def _model_status(book: Book, market: Market) -> ModelStatus:
         input_drift=_input_drift(book, market, card.return_deviation) if card else None,
         expected_turnover=card.turnover if card else None,
         realised_turnover=turnover(targets) if len(targets) > 1 else None,
+        note=policy_note(models.policy),
     )
 
 

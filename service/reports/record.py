@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from service.errors import UserError
 from service.journal.reading import read_changes, read_facts, read_markets, read_terms
 from service.journal.rows import OUTSIDE, BookTerms, CapitalChange, MarketTerms
-from service.journal.tables import read_table
+from service.journal.tables import SCHEMAS, read_table
 from strategies.evaluation.performance import Curve, divided, last_of_each
 from strategies.evaluation.spread import half_step_bps
 from strategies.policy import Floats, Integers
@@ -21,7 +21,7 @@ from strategies.policy import Floats, Integers
 RIVALS = "rivals"  # a backtest's fact: by book and rival, each bar's time_ms and equity
 TREND, EQUAL_RISK_LONG = "trend", "equal-risk long"
 
-_FILLS = ("market", "time_ms", "order_id", "quantity", "price", "fee_value", "slippage")
+_FILLS = tuple(column for column in SCHEMAS["fills"] if column != "id")
 _FILL_FIELDS = ("time_ms", "size", "value", "fee", "slippage", "quantity", "price", "outside")
 _EVENTS = """
     SELECT time_ms, name, kind, subject, detail
@@ -71,7 +71,7 @@ class MarketRecord:
     fx_rate: Floats  # one unit of its currency, in the book's
     model: pl.Series = field(repr=False)
     limits: pl.Series = field(repr=False)
-    # By time. Fills have order_id, symbol, reason, quantity, price, fee_value and slippage.
+    # By time. Fills have the journal's columns, and their order's symbol and reason.
     fills: pl.DataFrame = field(repr=False)
     payments: pl.DataFrame = field(repr=False)
     added: Floats | None = None  # how much of `equity` is added capital, if that ever changed

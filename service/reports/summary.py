@@ -11,6 +11,7 @@ from adapters.times.wall_clock import utc_moment
 from service.events import EventKind
 from service.journal.rows import BookTerms
 from service.reports.attribution import Attribution
+from service.reports.downtime import downtime_notices, summarise_downtime
 from service.reports.formats import how_often, stamps
 from service.reports.halts import Halt, final_halt, halts_in, is_halt, until_flat
 from service.reports.record import BookRecord, RecordedEvent, RunRecord, Track
@@ -39,8 +40,10 @@ _INCIDENTS: dict[str, str] = {
 def summarise(run: RunRecord) -> Summary:
     """Return the whole account's figures. With several books, `books` holds those of each."""
     facts = {key: run.facts.get(key) for key in ("name", "mode", "venue")}
-    summary = _summarise(run.total, run.books, run.events) | facts
+    summary: Summary = _summarise(run.total, run.books, run.events) | facts
     summary |= {key: run.facts.get(key) for key in ("version", "settings", "warm_up_bars")}
+    summary["downtime"] = summarise_downtime(run)
+    summary["notices"] += downtime_notices(summary["downtime"])
     if len(run.books) > 1:
         summary["books"] = {
             name: _summarise(book.track, [book], events) | facts

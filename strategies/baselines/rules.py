@@ -85,6 +85,10 @@ class Momentum(Rule):
         self.settings = MomentumSettings.of(preset, options)
         self.lookback_bars = self.settings.window_bars + 1
 
+    def named_inputs(self, prices: Prices) -> dict[str, float]:
+        returns = log_returns(prices.close[-self.lookback_bars :])
+        return {"log_return": float(returns.sum()), "bar_volatility": float(returns.std(ddof=1))}
+
     def _targets(self, prices: Prices) -> Floats:
         bars = self.settings.window_bars
         returns = windows(log_returns(prices.close), bars)
@@ -120,6 +124,10 @@ class Trend(Rule):
 
     def __init__(self, preset: str, options: Options) -> None:
         self.settings = Settings.of(preset, options)
+
+    def named_inputs(self, prices: Prices) -> dict[str, float]:
+        inputs = zip(INPUT_NAMES, horizon_inputs(prices)[-1].tolist(), strict=True)
+        return {name: value for name, value in inputs if name in _TREND_SHARES}
 
     def _targets(self, prices: Prices) -> Floats:
         inputs = horizon_inputs(prices).clip(-_MAX_TREND_INPUT, _MAX_TREND_INPUT)

@@ -48,6 +48,11 @@ class LstmDdpgPolicy:
         target = min(max(previous_target, wanted - band), wanted + band)
         return nearest_level(min(max(target, -1.0), 1.0), self._levels_per_side)
 
+    def named_inputs(self, prices: Prices) -> dict[str, float]:
+        """Those of the newest bar. The LSTM reads the same for each bar of its window."""
+        last = self._observer.observe(prices)[-1, -1].tolist()
+        return dict(zip(self._observer.features, last, strict=True))
+
     def _signals(self, prices: Prices) -> Floats:
         observed = self._observer.observe(prices)
         windows, reads_action = torch.from_numpy(observed), self._observer.settings.previous_action

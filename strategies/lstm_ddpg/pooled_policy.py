@@ -28,6 +28,10 @@ class PooledPolicy(Forecaster):
         pairs = zip(weights["lstm"], weights["actor"], strict=True)
         self._members = [_Member(settings, lstm, actor) for lstm, actor in pairs]
 
+    def named_inputs(self, prices: Prices) -> dict[str, float]:
+        last = horizon_inputs(prices, self._bars_per_year)[-1].tolist()
+        return dict(zip(INPUT_NAMES, last, strict=True))
+
     def _targets(self, prices: Prices) -> Floats:
         inputs = horizon_inputs(prices, self._bars_per_year).astype(np.float32)
         actions = [member.actions(inputs) for member in self._members]

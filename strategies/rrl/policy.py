@@ -10,7 +10,7 @@ import numpy as np
 from strategies.features import in_batches
 from strategies.horizons import LOOKBACK_BARS, horizon_inputs
 from strategies.policy import Floats, Prices
-from strategies.rrl.inputs import inputs_of
+from strategies.rrl.inputs import input_names, inputs_of
 from strategies.rrl.settings import RrlSettings
 from strategies.settings import HORIZONS
 
@@ -19,6 +19,8 @@ _COMPILED_FROM_ROWS = 100_000  # A shorter run is over before numba has been imp
 
 class RrlPolicy:
     """The target is `size` times F_t."""
+
+    note: str | None = None
 
     def __init__(self, settings: RrlSettings, scale: float, weights: Floats, size: float) -> None:
         """`scale` is the volatility of one bar in training or, for horizons, the bars in a year."""
@@ -42,12 +44,17 @@ class RrlPolicy:
         recur(values, self._size, self._feedback, float(previous_target))
         return np.asarray(values, dtype=np.float64)
 
-    def _drives(self, prices: Prices) -> Floats:
+    def named_inputs(self, prices: Prices) -> dict[str, float]:
+        last = self._inputs(prices)[-1].tolist()
+        return dict(zip(input_names(self._settings), last, strict=True))
+
+    def _inputs(self, prices: Prices) -> Floats:
         if self._settings.inputs == HORIZONS:
-            inputs = horizon_inputs(prices, self._scale)
-        else:
-            inputs = inputs_of(prices.close, self._settings, self._scale)
-        drives: Floats = inputs @ self._input_weights + self._bias
+            return horizon_inputs(prices, self._scale)
+        return inputs_of(prices.close, self._settings, self._scale)
+
+    def _drives(self, prices: Prices) -> Floats:
+        drives: Floats = self._inputs(prices) @ self._input_weights + self._bias
         return drives[:, None]
 
 

@@ -90,5 +90,18 @@ class Rrl:
         scale = model.card.scaling.get(scale_name, 0.0)
         if {name: part.shape for name, part in model.weights.items()} != shapes or scale <= 0:
             raise misfit(model)
-        weights = model.weights
-        return RrlPolicy(settings, scale, weights["weights"], float(weights["size"][0]))
+        size = float(model.weights["size"][0])
+        policy = RrlPolicy(settings, scale, model.weights["weights"], size)
+        if not size:
+            policy.note = _why_it_stands_aside(model.card.validation.get("cross_validated_t", 0))
+        return policy
+
+
+def _why_it_stands_aside(cross_validated_t: float) -> str:
+    if cross_validated_t > 0:
+        return "It stands aside, since its fit holds no position on its own training bars."
+    return (
+        "It stands aside: on parts of its training window that the fit had not seen, it made "
+        f"nothing after costs (t = {cross_validated_t:z.2f}). It trades once a retrain finds a t "
+        "above 0, or with the option stand_aside=false."
+    )

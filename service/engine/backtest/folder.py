@@ -9,7 +9,7 @@ from service.config.state_folder import JOURNAL_NAME, STATUS_NAME
 from service.errors import UserError
 from service.journal.database import is_locked, open_for_commands, open_readonly
 from service.journal.reading import read_facts
-from service.reports.results import RESULT_FILES
+from service.reports.results import RESULT_FILES, STATEMENT_FILES, is_users_own
 
 if TYPE_CHECKING:
     from service.config.schema import Settings
@@ -53,7 +53,7 @@ def is_unfinished_replay(folder: Path) -> bool:
 
 
 def remove_results(folder: Path) -> None:
-    for name in RESULT_FILES:
+    for name in (*RESULT_FILES, *(x for x in STATEMENT_FILES if not is_users_own(folder / x))):
         (folder / name).unlink(missing_ok=True)
 
 
