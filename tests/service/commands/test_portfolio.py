@@ -72,6 +72,12 @@ def test_the_profit_in_two_currencies_through_rolls_equals_a_separate_calculatio
     assert table["equity"][-1] - CAPITAL == pytest.approx(profit, rel=1e-9)
 
 
+def test_a_market_that_is_too_short_for_any_decision_spoils_no_result(tmp_path):
+    files = write_files(tmp_path, {"BUND": JOINED["BUND"][:10], "DAX": JOINED["DAX"][:60]})
+    tillerd("replay", *files, "--strategy", "momentum", "--out", tmp_path / "run")
+    assert pl.read_csv(tmp_path / "run" / "decisions.csv")["market"].to_list() == ["DAX"] * 40
+
+
 def test_a_portfolio_passes_its_audit(run):
     assert f"{3 * (DAYS - 20)}" in tillerd("audit", run)
 
