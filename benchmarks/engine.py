@@ -30,7 +30,7 @@ ROUNDS, FEE_RATE = 3, COST_BPS / 10_000
 
 
 def momentum_book(number, bars):
-    instrument = Instrument(f"M{number}", costs=CostSchedule.flat(Decimal(str(FEE_RATE))))
+    instrument = Instrument(f"M{number}", costs=CostSchedule.flat(Decimal(str(COST_BPS))))
     terms = {"name": instrument.name, "capital": Decimal(CAPITAL), "band": Decimal(str(BAND))}
     plan = BookPlan((instrument,), MINUTE_MS, load_strategy("momentum"), **terms)
     return ReplayBook.of(plan, Tape.of(random_bars(bars, 9 + number), instrument))
