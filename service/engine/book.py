@@ -1,6 +1,7 @@
 """A book: a strategy, a capital, and one or more markets. Both drivers work on these."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -105,6 +106,7 @@ class Book:
         """`capital` is what it began with, and `earlier` its terms at the last start."""
         self.plan = plan
         self.news: list[str] = []  # what this start has changed or taken over
+        self.on_new_capital: Callable[[], None] = lambda: None
         terms = _book_terms(plan, capital, run)
         self.recorder = journal.open_book(terms)
         self.changes = self.recorder.track("changes", BookChanges(capital))
@@ -161,6 +163,7 @@ class Book:
         self._note("capital", f"{cause} the capital from {capital.stated:,.15g} to {amount:,.15g}.")
         capital.stated, capital.withdrawn = amount, max(0.0, capital.withdrawn + min(added, 0.0))
         self.resize(limits.equity / before if before > 0 else 0.0)
+        self.on_new_capital()
 
     def resize(self, scale: float) -> None:
         """Trade to the latest decision again, now that the money at stake has been scaled."""

@@ -42,6 +42,9 @@ async def rehearse(settings: Settings, driver: Driver) -> Rehearsal:
         # A running daemon may trade between our copy of its journal and the venue's answer.
         await _look_at_venue(driver, found, is_at_rest=not is_locked(settings.state_dir))
     _test_limits(account)
+    if account.journal.simulated:  # a backtest plays on to the next day by itself
+        for owner in (account.switches, *(book.switches for book in account.books)):
+            owner.clear(Switch.DAILY_LOSS)
     shared = account.switches.in_force
     found.obstacles.extend(_obstacles("account", shared))
     for book in account.books:

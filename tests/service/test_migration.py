@@ -91,6 +91,8 @@ def test_a_released_backtest_reports_audits_and_goes_on_as_it_would_have(release
     unbroken = Service(tmp_path / "unbroken", config.format("2020-02-24"))
     release("run", cwd=unbroken.config.parent)
     old.config.write_text(config.format("2020-02-24"))
+    assert "migrates the journal" in in_process.tillerd("check", "--config", old.config)
+    assert (old.state / JOURNAL).read_bytes() == written
     old("run")
     assert format_of(old.state / JOURNAL) == 2
     assert format_of(old.state / f"{JOURNAL}.format-1") == 1

@@ -36,8 +36,8 @@ class LiveBook:
     def __init__(self, book: Book, session_of: Callable[["LiveBook"], Session]) -> None:
         self.book = book
         self.markets: dict[Market, LiveMarket] = {}  # those that are connected
-        self.other_equity = book.losses.limits.equity  # by the other of the last two readings
-        self.booked_equities = self.other_equity, self.other_equity
+        self._forget_readings()
+        book.on_new_capital = self._forget_readings
         self.hindsight = Hindsight(book.losses, book.switches)
         self._session = session_of(self)
         self._tasks = Tasks(book.recorder)
@@ -47,6 +47,11 @@ class LiveBook:
         self._quoting: dict[Market, asyncio.Task[Quote | None]] = {}
         self._quoted_equity: asyncio.Task[float] | None = None
         self._stopping = asyncio.Event()
+
+    def _forget_readings(self) -> None:
+        """The account adds these up, so none may date from before a change of capital."""
+        self.other_equity = self.book.losses.limits.equity  # by the other of the last two readings
+        self.booked_equities = self.other_equity, self.other_equity
 
     def attach(self, market: Market, link: Link) -> LiveMarket:
         self.markets[market] = LiveMarket(self.book, market, link, self._session)

@@ -96,6 +96,16 @@ def test_neither_capital_nor_a_new_name_ends_a_halt_but_removing_the_book_does(t
     assert daemon.report()["halted"].startswith("drawdown")
 
 
+def test_a_waiting_hold_follows_a_new_name_and_forbids_a_deep_cut(tmp_path):
+    daemon = Replaying(tmp_path, write_csv(tmp_path / "prices.csv", candles([100] * 9)))
+    daemon.play("2020-01-03", {"name": "old", "capital": 1000})
+    daemon.do("halt", "--hold", "--book", "old")
+    daemon.do("capital", 100)
+    risk = daemon.play("2020-01-05", {"name": "new"})["risk"]
+    assert (list(risk["switches"]), risk["capital"]) == (["operator-hold"], 1000)
+    assert "too large for a capital of 100" in daemon.rows("SELECT reply FROM commands")[-1][0]
+
+
 def test_the_audit_passes_over_changes_of_strategy(tmp_path):
     daemon = Replaying(tmp_path, write_csv(tmp_path / "prices.csv", random_walk(130)))
     learner = {"strategy": "rrl", "options.lags": 4, "options.iterations": 2}

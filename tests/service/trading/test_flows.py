@@ -1,6 +1,7 @@
 """Money that enters or leaves the account without a trade."""
 
 from asyncio import sleep
+from decimal import Decimal
 
 import pytest
 
@@ -30,6 +31,22 @@ async def test_a_known_withdrawal_of_capital_shrinks_the_position_and_is_no_loss
     rig.move(0.9)
     await sleep(10)
     assert rig.drawdown == pytest.approx(0.1, abs=0.01)
+
+
+@scene(*ONE_OF_EACH_KIND, target=0.8, risk=NO_DAILY_LIMIT)
+async def test_a_cut_in_capital_moves_the_position_and_is_no_loss_or_transfer(rig):
+    rig.move(0.95)
+    await sleep(10)
+    full, drawdown = float(rig.held), rig.drawdown
+    assert not rig.command("capital", amount=20_000).ok
+    assert rig.command("capital", amount=5000).ok
+    for account in (rig.book.account, rig.judge.whole.account):  # as the judge sees them
+        account.bear(Decimal(-5000), is_loss=False)
+        account.withdrawn = 0
+    await sleep(100)
+    assert float(rig.held) == pytest.approx(full / 2, rel=0.1)
+    assert rig.drawdown == pytest.approx(drawdown, abs=0.004)
+    assert (rig.told("transfer"), rig.told("unexplained-loss"), rig.switches) == ([], [], set())
 
 
 @scene(*VENUES, target=0.4)
