@@ -18,6 +18,7 @@ COPY README.md ./
 COPY adapters adapters
 COPY service service
 COPY strategies strategies
+COPY tillerd tillerd
 RUN pip install --no-deps --force-reinstall . \
     && python -c "import pathlib, service.cli.demo as demo; \
 demo.write_sample_prices(pathlib.Path('/opt/tillerd/share/sp500.csv'))"

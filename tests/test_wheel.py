@@ -16,7 +16,7 @@ from tests.servers import free_port, program
 from tests.service.support import random_walk, write_csv
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ("service", "strategies", "adapters")
+PACKAGES = ("service", "strategies", "adapters", "tillerd")
 
 
 def pip(*words):
@@ -104,6 +104,11 @@ def test_the_contracts_and_the_starter_configuration_come_with_it(tillerd):
     assert "HKD" in tillerd("replay prices.csv --strategy momentum --instrument HSI --out out")
     tillerd("init --file prices.csv")
     assert "Ready to run" in tillerd("check")
+
+
+def test_python_imports_it(environment, tmp_path):
+    code = "import tillerd; tillerd.replay"
+    subprocess.run([environment / "bin/python", "-B", "-c", code], cwd=tmp_path, check=True)
 
 
 def test_a_missing_extra_is_named(tillerd, tmp_path):

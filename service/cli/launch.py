@@ -5,7 +5,7 @@ import signal
 import sys
 from types import FrameType
 
-_INTERRUPTED_EXIT_CODE = 130
+_MISTAKE_EXIT_CODE, _INTERRUPTED_EXIT_CODE = 2, 130
 _RETRY_S = 0.02
 
 
@@ -46,6 +46,11 @@ def _is_importing(frame: FrameType | None) -> bool:
 def launch() -> None:
     ctrl_c = _CtrlC()
     try:
+        from service.shadowing import hidden_package
+
+        if obstacle := hidden_package():
+            print(f"tillerd: {obstacle}", file=sys.stderr)
+            sys.exit(_MISTAKE_EXIT_CODE)
         from service.cli.main import main
 
         main()

@@ -1,0 +1,1 @@
+"""What the `tillerd` package offers: the commands' own functions, with frames in and out."""
