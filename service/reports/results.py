@@ -39,7 +39,7 @@ def write_results(folder: Path) -> Summary:
         if is_users_own(folder / name):
             summary["notices"].append(f"{name} was not written: a file of yours has that name.")
         else:
-            _write_csv(folder / name, _for_spreadsheet(table, run), float_scientific=False)
+            _write_csv(folder / name, _for_spreadsheet(table, run))
     _write_csv(folder / DECISIONS_FILE, _decisions(run))
     write_text(folder / SUMMARY_FILE, to_json(summary))
     write_report(folder / REPORT_FILE, run, summary)
@@ -54,9 +54,9 @@ def is_users_own(path: Path) -> bool:
         return file.read(len(_STATEMENT_HEADER)) != _STATEMENT_HEADER
 
 
-def _write_csv(path: Path, table: pl.DataFrame, float_scientific: bool | None = None) -> None:
+def _write_csv(path: Path, table: pl.DataFrame) -> None:
     with writing(path) as draft, draft.open("wb") as file:
-        table.write_csv(file, float_scientific=float_scientific)
+        table.write_csv(file)
 
 
 def _for_spreadsheet(table: pl.DataFrame, run: RunRecord) -> pl.DataFrame:
@@ -70,7 +70,11 @@ def _for_spreadsheet(table: pl.DataFrame, run: RunRecord) -> pl.DataFrame:
     times = stamps(time_ms, *first)
     for clock, books in others:
         times = stamps(time_ms, *clock).zip_with(table["book"].is_in(books), times)
-    return table.with_columns(_as_text(pl.col(pl.String)), time=times)
+    texts = (name for name, kind in table.schema.items() if kind == pl.String)
+    formulas = [name for name in texts if table[name].str.contains(_FORMULA).any()]
+    if "quantity" in table.columns and (table["quantity"] % 1 == 0).all():
+        table = table.cast({"quantity": pl.Int128})
+    return table.with_columns(_as_text(pl.col(formulas)), time=times)
 
 
 def _as_ordered(quantities: Floats) -> pl.Series:

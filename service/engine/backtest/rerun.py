@@ -174,9 +174,15 @@ def _tape(stretch: Stretch, book: BookSettings) -> Tape:
         return tape
     first_days = tape.trading_days[np.append(0, rolls)].tolist()
     contracts = HeldContracts(tuple(first_days), tuple(f"{terms.name}/{x}" for x in first_days))
-    exits = bars.open[rolls] * bars.roll_ratio[rolls]
+    # The old contract's price is known only where the run closed a position in it.
+    closing = history.orders.filter(reason="roll", reduce_only=1).reverse()
+    quoted = dict(closing.select("decision_ms", "reference_price").iter_rows())
+    exits = {
+        int(bars.time_ms[row]): quoted.get(bars.time_ms[row - 1], price)
+        for row, price in zip(rolls, (bars.open * bars.roll_ratio)[rolls].tolist(), strict=True)
+    }
     return replace(
         tape,
         instrument=replace(instrument, expiries=contracts),
-        roll_exits=dict(zip(bars.time_ms[rolls].tolist(), exits.tolist(), strict=True)),
+        roll_exits=exits,
     )

@@ -163,6 +163,24 @@ def test_a_live_run_with_an_adopted_position_and_fees_in_the_coin_adds_up(tmp_pa
     assert sum(result["parts"].values()) == pytest.approx(result["difference"], abs=1e-6)
 
 
+def as_if_on_paper(folder):
+    with closing(sqlite3.connect(folder / "journal.sqlite", isolation_level=None)) as journal:
+        journal.execute("""UPDATE run SET value = '"paper"' WHERE key = 'mode'""")
+
+
+def test_a_real_future_tracks_itself_through_its_rolls(market_data, tmp_path):
+    words = "--instrument IF --strategy momentum --no-kill-switches --out"
+    file = market_data / "if_futures_daily_by_contract.csv"
+    in_process.tillerd("replay", file, *words.split(), tmp_path)
+    as_if_on_paper(tmp_path)
+
+    result = track(tmp_path)
+
+    assert "roll" in {x["reason"] for x in rows(tmp_path / "trades.csv")}
+    assert result["backtest_profit"] == pytest.approx(summary_of(tmp_path)["profit"])
+    assert result["parts"] == pytest.approx(dict.fromkeys(result["parts"], 0), abs=1e-4)
+
+
 def test_a_backtest_that_is_taken_for_a_paper_run_tracks_itself_through_new_models(
     prices, tmp_path
 ):
@@ -178,8 +196,7 @@ def test_a_backtest_that_is_taken_for_a_paper_run_tracks_itself_through_new_mode
     in_process.tillerd("replay", prices, *words, "--out", tmp_path)
     with pytest.raises(UserError, match="is itself a backtest"):
         track(tmp_path)
-    with closing(sqlite3.connect(tmp_path / "journal.sqlite", isolation_level=None)) as journal:
-        journal.execute("""UPDATE run SET value = '"paper"' WHERE key = 'mode'""")
+    as_if_on_paper(tmp_path)
 
     whole, late = track(tmp_path), track(tmp_path, datetime.fromisoformat("2020-02-24T12:00"))
 
