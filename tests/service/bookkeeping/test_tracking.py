@@ -11,13 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from adapters.times.hours import DAY_MS
 from service.engine.backtest.tracking import track
 from service.errors import UserError
+from service.events import EventKind
 from tests import in_process
 from tests.service import scripted
 from tests.service.bookkeeping.conftest import rows, summary_of
 from tests.service.bookkeeping.test_trades import by_a_queue
-from tests.service.support import tillerd
+from tests.service.support import START_MS, tillerd
 from tests.venues.rehearsal import QUICK, Daemon, book, configuration
 from tests.venues.server import FakeVenue
 from tests.waiting import wait_for
@@ -198,11 +200,15 @@ def test_a_backtest_that_is_taken_for_a_paper_run_tracks_itself_through_new_mode
         track(tmp_path)
     as_if_on_paper(tmp_path)
 
+    with closing(sqlite3.connect(tmp_path / "journal.sqlite", isolation_level=None)) as journal:
+        change = START_MS + 70 * DAY_MS + 1, EventKind.BOOK_CHANGED.value
+        journal.execute("INSERT INTO events VALUES (NULL, ?, 1, ?, 'name', '')", change)
+
     whole, late = track(tmp_path), track(tmp_path, datetime.fromisoformat("2020-02-24T12:00"))
 
     assert len({x["target"] for x in rows(tmp_path / "decisions.csv")}) == 5
     assert whole["backtest_profit"] == pytest.approx(summary_of(tmp_path)["profit"])
-    assert late["first_time"] == "2020-02-25"
+    assert (late["first_time"], whole["fresh_starts"]) == ("2020-02-25", 1)
     for result in (whole, late):
         assert np.array(side(result)) == pytest.approx(np.array(side(result, "backtest_")))
         assert result["parts"] == pytest.approx(dict.fromkeys(result["parts"], 0), abs=1e-4)

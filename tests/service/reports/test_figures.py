@@ -143,7 +143,9 @@ def test_past_its_limit_a_chart_keeps_real_bars_and_says_that_it_is_thinned(jour
     with closing(open_readonly(journal.folder)) as connection:
         (book,) = read_run(connection).books
 
-    whole, thinned = (timeline(book.track, book.terms, [], book, most) for most in (1000, 999))
+    whole, thinned = (
+        timeline(book.track, book.terms, [], book.markets[0], most) for most in (1000, 999)
+    )
 
     assert (len(whole["bars"]["equity"]), whole["omissions"]) == (1000, [])
     rows = (thinned["bars"]["close"] - 100).astype(int)
