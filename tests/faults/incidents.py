@@ -237,7 +237,7 @@ class Incidents:
 
     @incident(3)
     def operator_halt(self, listing):
-        book = self._random.choice((None, listing.name))
+        book = self._random.choice((None, listing.name if self._rig.settings.books[1:] else "a"))
         self._rig.command(self._random.choice(("halt", "halt", "hold")), book)
         if self._random.random() < 0.4:
             self._for_a_while(lambda: self._rig.command("resume", book), 40)

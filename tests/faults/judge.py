@@ -30,8 +30,8 @@ class Judge:
         self.now_s = asyncio.get_running_loop().time
         self.faults, self.foreign_orders = [], []
         self.deadlines = Deadlines(world)
-        self.whole = Subject(self, None, world.listings)
-        self.books = {listing.name: BookJudge(self, listing) for listing in world.listings}
+        self.whole = Subject(self, None, world.listings, self.risk)
+        self.books = {listing.name: self._judge_of(listing) for listing in world.listings}
         self.subjects = [*self.books.values(), *[self.whole] * (len(self.books) > 1)]
         self.money_moved_s = self.started_s = -math.inf
         self._by_symbol = {x: book for book in self.books.values() for x in book.listing.symbols}
@@ -40,6 +40,9 @@ class Judge:
         world.engine.on_arrival, world.engine.on_rejection = self._arrived, self._rejected
         world.engine.on_trade.append(self._traded)
         world.on_change.append(self.follow)
+
+    def book_of(self, shown):
+        return next(x for x in self.books.values() if x.listing.instrument == shown.instrument)
 
     def require(self, holds, rule, detail=""):
         if not holds:
@@ -67,12 +70,16 @@ class Judge:
         for subject in self.subjects:
             subject.tick()
         if status and round(now_s) % 5 == 0:
-            shown = status()
-            for book in shown.books:
-                self.books[book.name].judge_status(book.risk)
+            for shown in status().books:
+                self.book_of(shown).staked.judge_status(shown.risk)
 
     def hear(self, event):
-        subject = self.books[event.book] if event.book else self.whole
+        self._tell(self.books[event.book] if event.book else self.whole, event)
+
+    def _judge_of(self, listing):
+        return BookJudge(self, listing, self.risk)
+
+    def _tell(self, subject, event):
         if event.kind == "switch-on":
             subject.switched_on(event.subject, event.detail)
         elif event.kind == "switch-off":
@@ -109,7 +116,7 @@ class Judge:
     def process_started(self, status):
         """Every halt that was announced is still on."""
         self.started_s = self.now_s()
-        shown = [(self.whole, status.risk), *((self.books[x.name], x.risk) for x in status.books)]
+        shown = [(self.whole, status.risk), *((self.book_of(x), x.risk) for x in status.books)]
         for subject, risk in shown:
             lost = set(subject.switches) - set(risk.switches)
             self.require(not lost, "latch forgotten", lost)
@@ -178,9 +185,9 @@ class Sent(NamedTuple):
 class Subject:
     """Whatever has loss limits: a book, or the whole account."""
 
-    def __init__(self, judge, name, listings):
+    def __init__(self, judge, name, listings, risk):
         self.judge, self.name = judge, name or "the account"
-        self.account = TrueAccount(judge.world, listings, judge.risk)
+        self.account = TrueAccount(judge.world, listings, risk)
         self.switches = {}  # its own, with when each came on
         self.in_doubt = set()  # halts that may not have reached the disk
         self.has_forgotten = False  # a process died with rows that the disk had not taken
@@ -234,6 +241,16 @@ class Subject:
         for switch, since_s in self._breached_s.items():
             is_on = switch in self.in_force or since_s > seen_s
             judge.require(is_on, f"{switch} missed", f"{self.name}, since {since_s:.0f} s")
+
+    def judge_status(self, shown):
+        """Once it has had time to mark, its equity is one that the venue's figures gave lately."""
+        seen_s = self.judge.deadlines.seen_s
+        if self.is_known() and max(self.known_since_s(), self.judge.started_s) <= seen_s:
+            low, high = self.account.equities.since(seen_s)
+            slack = self.account.slack
+            equity = shown.equity - self.account.withdrawn
+            is_true = low * (1 - slack) <= equity <= high * (1 + slack)
+            self.judge.require(is_true, "status equity", f"{equity:.0f}, not {low:.0f}-{high:.0f}")
 
     def switched_on(self, switch, detail):
         self.switches[switch] = self.judge.now_s()
@@ -296,8 +313,8 @@ class Subject:
 
 
 class BookJudge(Subject):
-    def __init__(self, judge, listing):
-        super().__init__(judge, listing.name, [listing])
+    def __init__(self, judge, listing, risk):
+        super().__init__(judge, listing.name, [listing], risk)
         self.listing, self._world, self._engine = listing, judge.world, judge.world.engine
         self._require, self._deadlines = judge.require, judge.deadlines
         self.orders = {}  # all that left with a row in the journal
@@ -314,6 +331,11 @@ class BookJudge(Subject):
     @property
     def books(self):
         return [self]
+
+    @property
+    def staked(self):
+        """The subject whose equity sizes and guards this position."""
+        return self
 
     def stops(self):
         foreign = self.judge.foreign_orders
@@ -338,7 +360,7 @@ class BookJudge(Subject):
         )
         held = float(ledger.position(market.symbol))
         unit_value = float(self._engine.marks[market.symbol] * market.multiplier)
-        equity = self.account.equities.latest
+        equity = float(self.staked.account.equity())
         self._held.record(now_s, held)
         self._unit_values.record(now_s, unit_value)
         self._caps.record(now_s, self.judge.leverage * equity / unit_value)
@@ -366,23 +388,13 @@ class BookJudge(Subject):
         elif self._protected_s <= min(self._deadlines.protect.horizon_s, self._deadlines.seen_s):
             self._require(False, stop_fault, self.name)
 
-    def judge_status(self, shown):
-        """Once it has had time to mark, its equity is one that the venue's figures gave lately."""
-        seen_s = self._deadlines.seen_s
-        if self.is_known() and max(self.booked_s, self.judge.started_s) <= seen_s:
-            low, high = self.account.equities.since(seen_s)
-            slack = self.account.slack
-            equity = shown.equity - self.account.withdrawn
-            is_true = low * (1 - slack) <= equity <= high * (1 + slack)
-            self._require(is_true, "status equity", f"{equity:.0f}, not {low:.0f}-{high:.0f}")
-
     def stop_faults(self):
         """Stops close the whole position where the nearer limit would, and do not pile up."""
-        account, held, unit_value = self.account, self._held.latest, self._unit_values.latest
+        account, held, unit_value = self.staked.account, self._held.latest, self._unit_values.latest
         since_s, equity = self._deadlines.protect.horizon_s, account.equities.latest
         lowest = account.lowest_floors.since(since_s).low
         highest = account.highest_floors.since(since_s).high
-        if others := [x.account for x in self.judge.books.values() if x is not self]:
+        if others := [x.account for x in self.judge.books.values() if x.staked is not self.staked]:
             theirs = sum(other.equities.since(since_s).low for other in others)
             highest = max(
                 highest, self.judge.whole.account.highest_floors.since(since_s).high - theirs
@@ -403,7 +415,11 @@ class BookJudge(Subject):
         tolerance = (SLACK + account.slack) * equity + abs(
             held * float(market.tick * market.multiplier)
         )
-        if left and not lowest - tolerance <= max(left) <= highest + tolerance:
+        if (
+            left
+            and self.staked is self
+            and not lowest - tolerance <= max(left) <= highest + tolerance
+        ):
             yield f"stop misplaced: it leaves {max(left):.0f}, not {lowest:.0f}-{highest:.0f}"
 
     def sent(self, order):
@@ -503,7 +519,7 @@ class BookJudge(Subject):
         wanted = {self._world.market(self.listing, ms).symbol for ms in (since_ms, None)}
         self._require(order.symbol in wanted, "risk in the wrong contract", name)
         after = min(held + order.quantity, self._believed_held() + order.quantity, key=abs)
-        cap = self._caps.since(since_s).high * (1 + self.account.slack)
+        cap = self._caps.since(since_s).high * (1 + self.staked.account.slack)
         self._require(abs(after) <= cap, "past the cap", f"{after} > {cap:.2f} {name}")
         lot = float(self.listing.markets[0].lot_step)
         fits = (

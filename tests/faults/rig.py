@@ -18,6 +18,7 @@ from tests.faults.exchange_line import ExchangeLine
 from tests.faults.gateway_line import GatewayLine
 from tests.faults.host import Disk, Process, connect_host
 from tests.faults.judge import Judge
+from tests.faults.portfolio_judge import PortfolioJudge
 from tests.faults.verdict import shortcomings
 from tests.faults.weather import Weather
 from tests.faults.world import CAPITAL, World
@@ -29,15 +30,18 @@ _LONGEST_CALM_S = 420
 
 class Rig:
     def __init__(
-        self, *venues, seed=0, seconds_to_turn=3600, target=0, terms=None, book=None, **settings
-    ):
-        """One book for each of `venues`. `terms` change the markets, and `book` each book."""
+        self, *venues, seed=0, seconds_to_turn=3600, target=0, terms=None, book=None,
+        is_portfolio=False, **settings
+    ):  # fmt: skip
+        """One book for each of `venues`, or one for all. `terms` change markets, `book` books."""
         self._loop, random = asyncio.get_running_loop(), Random(seed)
-        self.world = World(venues, seconds_to_turn, target, random, **terms or {})
+        history_bars = 40 if is_portfolio else 5  # for a volatility
+        self.world = World(venues, seconds_to_turn, target, random, history_bars, **terms or {})
         self.engine, self.listing = self.world.engine, self.world.listings[0]
         self.weather, self.disk = Weather(random), Disk()
-        self.settings = _settings(self.world, book or {}, settings)
-        self.judge = Judge(self.world, self.weather, self.settings, self.disk)
+        self.settings = _settings(self.world, book or {}, settings, is_portfolio)
+        judge_type = PortfolioJudge if is_portfolio else Judge
+        self.judge = judge_type(self.world, self.weather, self.settings, self.disk)
         line_type = GatewayLine if self.world.is_ib else ExchangeLine
         self.line = line_type(self.world, self.weather, self.judge.sent, self.kill)
         self.downtime_s = 5
@@ -216,10 +220,14 @@ class Rig:
         self.judge.hear(event)
 
 
-def _settings(world, book, changes):
+def _settings(world, book, changes, is_portfolio):
     usual = {"strategy": "dictated", "interval": f"{world.bar_ms // 1000}s", "capital": CAPITAL}
     if world.is_ib:
         usual["periods"] = ["morning", "afternoon", "night"]
     books = [usual | {"name": x.name, "instrument": x.instrument} | book for x in world.listings]
+    if is_portfolio:
+        instruments = [listing.instrument for listing in world.listings]
+        whole = {"name": "a", "instruments": instruments, "capital": CAPITAL * len(instruments)}
+        books = [usual | whole | book]
     usual = {"mode": "live", "books": books} | world.settings()
     return Settings(**usual | changes)

@@ -10,7 +10,7 @@ from tests.faults.incidents import Incidents
 from tests.faults.rig import Rig
 from tests.faults.virtual_time import simulate
 from tests.faults.weather import READS, WRITES, Spell
-from tests.faults.world import CAPITAL, SPOT, VENUES
+from tests.faults.world import CAPITAL, PERPETUALS, SPOT, VENUES
 
 _STEP_S = 5
 _MOST_INCIDENTS = 5
@@ -47,6 +47,7 @@ class Storm:
     def __init__(self, seed):
         self._random = Random(seed)
         self._venue = VENUES[seed % len(VENUES)]
+        self._portfolio = (None, {}, None, {"target_volatility": 0.04})[seed % 4]
         self.seen = Counter()
 
     async def play(self, trace):
@@ -86,14 +87,18 @@ class Storm:
         if venue != "ibkr" and random.random() < 0.15:
             terms["max_quantity"] = Decimal(60)
         books = min(random.choice((1,) * 8 + (2, 2, 3)), 2 if venue == "ibkr" else 3)
-        self.seen.update([venue, "several books" if books > 1 else "one book"])
+        is_portfolio = books > 1 and venue in PERPETUALS and self._portfolio is not None
+        kind = "portfolio" if is_portfolio else "several books" if books > 1 else "one book"
+        self.seen.update([venue, kind])
         turns_s = (100, 115) if venue == "ibkr" else (20, 40, 55)
         rig = Rig(
             *[venue] * books,
             seed=random.random(),
             seconds_to_turn=random.choice((*turns_s, *[3600 + random.randrange(60)] * 6)),
             terms=terms,
-            book={"leverage": 1 if venue in SPOT else random.choice((1, 1, 2))},
+            book={"leverage": 1 if venue in SPOT else random.choice((1, 1, 2))}
+            | (self._portfolio if is_portfolio else {}),
+            is_portfolio=is_portfolio,
             risk={"max_daily_loss": random.choice(("0.05", "0.05", "0.05", "1"))},
             target=random.choice((1, 1, 1, -1, 0.5, 0)),
         )

@@ -31,7 +31,7 @@ def shortcomings(rig):
 class _Book:
     def __init__(self, rig, shown, switches):
         self._rig, self._shown, self._switches = rig, shown, switches
-        self._judge = rig.judge.books[shown.name]
+        self._judge = rig.judge.book_of(shown)
         self._listing, self._account = self._judge.listing, self._judge.account
         self._market = rig.world.market(self._listing)
         self._held = rig.world.position(self._listing)
@@ -48,8 +48,9 @@ class _Book:
             yield f"lost or doubled funding: {paid}"
         if abs(self._shown.position - float(self._held)) > 1e-6:
             yield f"positions differ: {self._shown.position} for {self._held}"
-        true, slack = float(self._account.equity()), self._account.slack
-        shown = self._shown.risk.equity - self._account.withdrawn
+        staked = self._judge.staked.account
+        true, slack = float(staked.equity()), staked.slack
+        shown = self._shown.risk.equity - staked.withdrawn
         if abs(shown - true) > (slack - 0.0018) * true:  # all but the spread
             yield f"equities differ: {shown} for {true}"
 
@@ -70,6 +71,10 @@ class _Book:
         if self._switches & FLATTENING:
             if not self._judge.is_flat():
                 yield f"flatten unfinished: {held}"
+        elif not self._switches and self._judge.staked is not self._judge:
+            target = next(reversed(self._listing.targets.values()))
+            if (abs(target) >= 0.5 and held * target <= 0) or not (target or self._judge.is_flat()):
+                yield f"target never reached: {held} for {target}"
         elif not self._switches:
             unit_value = engine.marks[self._market.symbol] * self._market.multiplier
             full = self._rig.judge.leverage * float(self._account.equity() / unit_value)

@@ -27,7 +27,6 @@ BREAK_MS = 60_000  # for which the futures are shut before their trading day tur
 NEXT_PREMIUM = Decimal("1.08")  # a gap that would trip a switch if it were taken for a loss
 _CONTRACTS = Path(__file__).with_name("contracts.toml")
 _BAD_TICKS = ("0.1", "0.7", "0.93", "1.07", "1.4", "10")
-_HISTORY_BARS = 5
 
 
 class Dictated(BuyAndHold):
@@ -84,7 +83,7 @@ class _WatchedEngine(Engine):
 
 
 class World:
-    def __init__(self, venues, seconds_to_turn, target, random, **terms):
+    def __init__(self, venues, seconds_to_turn, target, random, history_bars, **terms):
         """One listing for each of `venues`, which share an account. `terms` change every market."""
         self._loop, self._random = asyncio.get_running_loop(), random
         self.name = venues[0].removesuffix("-spot")
@@ -106,7 +105,7 @@ class World:
         for listing in self.listings:
             listing.target = target
         self._quoted = dict(self.engine.marks)
-        self._begin_tapes()
+        self._begin_tapes(history_bars)
 
     def now_ms(self):
         return self.start_ms + round(self._loop.time() * 1000)
@@ -188,9 +187,9 @@ class World:
         market = self.engine.add(crypto_market(self.name, kind, name.upper() * 3, **usual))
         return Listing(name, market.symbol, [market])
 
-    def _begin_tapes(self):
+    def _begin_tapes(self, history_bars):
         open_ms = self.start_ms // self.bar_ms * self.bar_ms
-        first_ms = open_ms - _HISTORY_BARS * self.bar_ms
+        first_ms = open_ms - history_bars * self.bar_ms
         for listing in self.listings:
             for symbol in listing.symbols:
                 self.engine.tapes[symbol] = _Tape(listing, first_ms, self.bar_ms)

@@ -110,7 +110,7 @@ def scene(*venues, is_judged=True, **options):
     """Play the test once for each venue, or for each tuple of them that has several books.
 
     With a `target`, it begins with that position open and its stop resting. The judge knows
-    neither books of several markets nor changes of capital, so such a scene is its own judge.
+    of no change of capital, so a scene with one is its own judge.
     """
 
     def decorate(play):
