@@ -155,9 +155,9 @@ class BalanceCheck:
         earned = self._earned()
         tolerance = _NOTABLE * abs(self._account.net_asset_value()) + self._price_error()
         booked = [(x.market.holding.bookings, x.market.holding.ledger.funding) for x in markets]
-        is_frozen = self._last and self._last[:2] == (value, booked) and earned != self._last[2]
-        if not is_frozen:
+        if not self._last or self._last[:2] != (value, booked):
             self._last = value, booked, earned
+        if abs(earned - self._last[2]) <= tolerance / 2:  # or else the venue's figure is frozen
             is_settled = all(live.is_settled for live in markets)
             is_a_move = is_settled and self._take_as_price(reading, value - earned, tolerance)
             if is_settled and not (is_a_move or any(live.is_blind for live in markets)):

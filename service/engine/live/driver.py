@@ -108,6 +108,7 @@ class LiveDriver:
             plan.risk,
             plan.execution,
             self.account.journal_tag,
+            len(self.account.markets),
             take_bars=live.wake,
             start_day=partial(self._start_day, live),
             mark=partial(self._mark, live),

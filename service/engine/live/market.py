@@ -36,6 +36,7 @@ _CALENDAR_WARNING_DAYS = 60
 _WIND_DOWN_S, _LAST_STOP_S = 25, 5
 _ROLL_OVERDUE_S = 300
 _RECONCILIATIONS_PER_SPECIFICATION = 10
+_SEARCHES_PER_ROUND, _MOST_ROUNDS = 10, 10  # a list of trades weighs much on a rate limit
 _MARKS_IN_FIRST_PAUSE = 3
 
 
@@ -255,11 +256,14 @@ class LiveMarket:
         """Compare all with the venue when that is due, and a doubted position more often."""
         settings, venue, start = self._settings, self._session.venue, self.tasks.start_unless_busy
         due_s, rounds, reconnects = -math.inf, 0, venue.reconnects
+        rounds_per_search = min(1 + self._session.markets // _SEARCHES_PER_ROUND, _MOST_ROUNDS)
         while True:
             is_due = loop_s() >= due_s or venue.reconnects != reconnects
             if is_due:
                 due_s, reconnects = next_beat_s(settings.reconcile_interval_s), venue.reconnects
                 rounds += 1
+                if rounds % rounds_per_search == 0:  # for trades that have cancelled out
+                    self.reconciler.search_soon()
             is_paused = not self._holding.instrument.is_trading
             is_round = is_due and (is_paused or rounds % _RECONCILIATIONS_PER_SPECIFICATION == 0)
             # A position may need its stop as soon as the market reopens.

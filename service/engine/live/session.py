@@ -19,6 +19,7 @@ class Session:
     risk: RiskSettings
     execution: ExecutionSettings
     journal_tag: int
+    markets: int  # how many the account has
     take_bars: Callable[[], None]  # has the book decide on the bars that have come
     start_day: Callable[[int], None]
     mark: Callable[[], bool]  # says whether one reading alone shows a breach

@@ -157,3 +157,11 @@ async def test_with_no_quotes_and_no_bars_the_venues_value_of_the_account_is_the
     assert rig.drawdown == pytest.approx(0.03, abs=0.002)
     await rig.calms(at_least_s=30)
     assert (rig.told("unexplained-loss"), rig.held > 0) == ([], True)
+
+
+@scene("bybit", target=1, terms={"funding_rate": 0})
+async def test_a_shortfall_is_booked_though_the_venue_saw_the_last_move_before_we_did(rig):
+    await sleep(26.5)  # between a beat's quote and its valuation
+    rig.move(0.999)
+    rig.transfer(-3000, is_known=False)
+    await rig.flattens(within_s=60)

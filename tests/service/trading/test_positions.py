@@ -162,3 +162,11 @@ async def test_funding_is_booked_once_even_from_a_time_when_we_were_down(rig):
     await rig.calms()
     assert rig.status.funding == pytest.approx(float(rig.book.account.funding()))
     assert rig.status.funding < -4
+
+
+@scene("bybit", "ibkr")
+async def test_a_strangers_trades_that_cancel_out_between_two_readings_are_booked(rig):
+    for quantity in (10, -10):
+        rig.engine.trade_manually(rig.market.symbol, quantity)
+    await rig.calms(at_least_s=30)
+    assert (len(rig.told("outside-trade")), rig.switches) == (2, {"unexplained-position"})
