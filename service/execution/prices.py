@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from adapters.errors import VenueError
-from adapters.market import Quote, to_decimal
+from adapters.market import Fill, Quote, to_decimal
 from adapters.ports import BarFeed
 from adapters.support.waiting import loop_s
 from service.config.schema import ExecutionSettings
@@ -28,7 +28,7 @@ _MOST_REQUESTS = 3
 class _Reading(NamedTuple):
     price: Decimal
     true_s: float  # when it was last known to be true, on the loop's clock
-    quote: Quote | None  # None for a bar's close
+    quote: Quote | None  # None for a bar's close or a fill
 
 
 class PriceWatch:
@@ -144,10 +144,16 @@ class PriceWatch:
         if is_new and close > 0 and true_s > newest_s:
             self._take(_Reading(to_decimal(close), true_s, None))
 
-    def doubt(self, fill_price: Decimal) -> None:
-        """A fill far from the mark shows that the mark is old: the difference is no profit."""
-        if self._latest and _differ(fill_price, self._latest.price, _DISAGREEMENT):
-            self.other_price = float(fill_price)
+    def take_fill(self, fill: Fill, traded_s: float) -> None:
+        """A fill far from the mark casts doubt on it. One that is better than it disproves it."""
+        latest = self._latest
+        if latest and _differ(fill.price, latest.price, _DISAGREEMENT):
+            is_better = fill.quantity * (latest.price - fill.price) > 0  # so no thin book did it
+            if is_better and traded_s > latest.true_s and self._holding.collar:
+                self._latest = _Reading(fill.price, traded_s, None)
+                self._take(self._latest)
+            else:
+                self.other_price = float(fill.price)
             self.confirm_soon()
 
     def exit_touch(self, *, buys: bool, must_be_real: bool) -> Decimal | None:
@@ -189,7 +195,7 @@ class PriceWatch:
             return False
         if latest.quote is None:
             raise VenueError(
-                f"the quote stands at {quote.mark:f}, but a later bar at {latest.price:f}"
+                f"the quote stands at {quote.mark:f}, but a later trade at {latest.price:f}"
             )
         return True
 

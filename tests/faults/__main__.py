@@ -1,7 +1,6 @@
 """Run seeded schedules of faults against the order path, on every core."""
 
 import argparse
-import gc
 import os
 import sys
 from collections import Counter
@@ -20,8 +19,6 @@ def main():
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.count)
     seen, failures = Counter(), 0
-    gc.freeze()  # or each full collection walks all that was imported
-    gc.set_threshold(50_000)
     with ProcessPoolExecutor(options.jobs) as pool:
         outcomes = pool.map(
             partial(run_schedule, trace=options.trace and print), seeds, chunksize=20

@@ -116,6 +116,8 @@ class Judge:
     def process_started(self, status):
         """Every halt that was announced is still on."""
         self.started_s = self.now_s()
+        if any(shown.unknown_orders for shown in status.books):  # it may have left before the kill
+            self.weather.trouble("unanswered", TIMEOUT_S)
         shown = [(self.whole, status.risk), *((self.book_of(x), x.risk) for x in status.books)]
         for subject, risk in shown:
             lost = set(subject.switches) - set(risk.switches)
@@ -452,8 +454,9 @@ class BookJudge(Subject):
         weather = self.judge.weather
         if reason in _FILTERS:
             told_s = self._told_of_terms_s or -math.inf
-            was_misled = self._told_of_terms_s and weather.troubled_until_s["markets"] >= told_s
-            if self.terms_changed_s > told_s or was_misled:  # by a stale list of markets
+            # The refusal may have been lost, or the list of markets stale.
+            troubled_s = max(weather.troubled_until_s[role] for role in ("order", "markets"))
+            if self.terms_changed_s > told_s or (self._told_of_terms_s and troubled_s >= told_s):
                 self._told_of_terms_s = self.judge.now_s()
             is_news = (self._told_of_terms_s or -math.inf) > self._deadlines.terms.horizon_s
             self._require(is_news, "order against a filter", f"{reason}: {order_id}")

@@ -1,7 +1,9 @@
 """An event loop that never waits: when nothing is ready, its clock jumps to the next timer."""
 
 import asyncio
+import gc
 import time
+from contextlib import ExitStack
 from unittest.mock import patch
 
 from structlog.testing import capture_logs
@@ -52,8 +54,11 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
 def simulate(coroutine):
     """Run it in virtual time, which the `time` module's clocks then follow too."""
-    with capture_logs(), asyncio.Runner(debug=False, loop_factory=VirtualLoop) as runner:
-        loop = runner.get_loop()
+    with ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(50_000)  # a full collection walks all that was ever imported
+        stack.enter_context(capture_logs())
+        loop = stack.enter_context(asyncio.Runner(debug=False, loop_factory=VirtualLoop)).get_loop()
         with (
             patch.multiple(time, monotonic=loop.time, time_ns=loop.wall_ns),
             patch("ccxt.async_support.base.throttler.time", loop.time),

@@ -335,16 +335,16 @@ class LiveMarket:
             self._exit.alarm.ring()
 
     def _on_fill(self, fill: Fill, order_id: str) -> None:
-        self._correct_marks(fill, order_id)
-        self.prices.doubt(fill.price)
+        traded_s = loop_s() - (self._clock.trusted_ms() - fill.time_ms) / 1000
+        traded_s = max(traded_s, self.orders.sent_s(order_id))  # whatever either clock says
+        self._correct_marks(fill, traded_s)
+        self.prices.take_fill(fill, traded_s)
         self._session.mark()
         self.wake()
 
-    def _correct_marks(self, fill: Fill, order_id: str) -> None:
+    def _correct_marks(self, fill: Fill, traded_s: float) -> None:
         holding, price, fee = self._holding, float(fill.price), float(fill.fee_value)
         units = float(fill.quantity * holding.instrument.multiplier)
-        traded_s = loop_s() - (self._clock.trusted_ms() - fill.time_ms) / 1000
-        traded_s = max(traded_s, self.orders.sent_s(order_id))  # whatever either clock says
 
         def gains(time_s: float) -> Readings:
             mark, other = self.prices.marks_at(time_s) or (price, price)

@@ -117,6 +117,14 @@ async def test_a_thin_book_fills_nothing_past_the_collar_and_the_rest_is_planned
     assert max(trade.price for trade in rig.engine.trades) <= Decimal("100.31")
 
 
+@scene("bybit", terms=THIN)
+async def test_a_part_fill_is_booked_once_while_the_others_are_still_hidden(rig):
+    rig.engine.on_trade.append(lambda *_: setattr(rig.engine, "report_delay_ms", 3000))
+    await rig.aim(0.12, then_s=2)
+    assert (rig.status.position, rig.held) == (4, 12)
+    await rig.calms()
+
+
 @scene()
 async def test_a_fill_that_is_shown_again_after_a_restart_is_booked_once(rig):
     await rig.aim(0.5, then_s=0)

@@ -68,3 +68,15 @@ async def test_answers_that_lack_some_fields_hide_no_loss_and_cause_no_halt(rig)
     await rig.aim(0.5, then_s=25)
     await rig.calms()
     assert (rig.switches, rig.drawdown) == (set(), pytest.approx(rig.loss, abs=0.001))
+
+
+@scene("binance", "bybit")
+async def test_a_purchase_far_under_a_frozen_quote_is_no_profit(rig):
+    await rig.aim(0, then_s=14.9)
+    rig.spell("frozen", "prices")
+    rig.listing.target = 0.5
+    await sleep(0.11)  # until the bar has closed
+    rig.move(0.96)
+    await sleep(6)
+    assert rig.held > 0
+    assert rig.status.risk.equity == pytest.approx(10_000, abs=20)
