@@ -469,6 +469,9 @@ class BookJudge(Subject):
         if self.unbooked_since_s is None:
             self.unbooked_since_s = now_s
         sent = self.orders.get(order.client_id)
+        if sent and not sent.is_stop:  # an order that the daemon had given up for lost
+            later = (x for x in self.orders.values() if sent.time_s < x.time_s < sent.arrives_s)
+            self._require(not any(x.adds_risk for x in later), "doubled order", sent.id)
         if held * trade.quantity > 0:
             self._grew_s, self._crossing = now_s, None
             closes = order.origin == "stop" or (sent and not sent.adds_risk)
@@ -492,8 +495,8 @@ class BookJudge(Subject):
 
     def _judge_exit(self, halted_s):
         """Time to flat counts from the halt, or from the booking of a trade that added since."""
-        if self.unbooked_since_s is not None and self._grew_s >= self.unbooked_since_s:
-            return
+        if self.unbooked_since_s is not None and self._grew_s >= self.unbooked_since_s - 0.001:
+            return  # a trade's time is in whole milliseconds
         since_s = max(halted_s, self.booked_s if self._grew_s > halted_s - 60 else 0)
         is_on_time = since_s > self._deadlines.exit.horizon_s
         self._require(is_on_time, "time to flat", f"{self.name}, halted at {halted_s:.0f} s")

@@ -92,7 +92,7 @@ class World:
         self.turn_ms = hong_kong_ms("2027-03-24 16:31") if self.is_ib else 20_900 * DAY_MS
         self.start_ms = self.turn_ms - seconds_to_turn * 1000
         # For how long after it was sent the venue may still take an order.
-        self.lifetime_s = {"ibkr": math.inf, "okx": 30}.get(self.name, 5)
+        self.lifetime_s = math.inf if self.is_ib else 5
         self.engine = _WatchedEngine(self.now_ms)
         self.engine.deposit(self.cash, CAPITAL * len(venues), listed=False)
         self.on_bar, self.on_change = [], []

@@ -174,3 +174,19 @@ async def test_a_remainder_that_the_venue_will_not_close_is_told_of_and_tried_ra
     assert "Close it by hand" in rig.status.exit_obstacle
     rig.engine.liquidate(rig.market.symbol)
     await rig.until(lambda: rig.status.exit_obstacle is None, within_s=15)
+
+
+@scene(("okx", "okx", "okx"), target=1, is_portfolio=True)
+async def test_a_paused_market_holds_up_neither_the_trades_nor_the_exits_of_its_book(rig):
+    def held():
+        return [rig.world.position(listing) for listing in rig.world.listings]
+
+    rig.market.is_open = False
+    await rig.aim(-1, then_s=8)
+    assert [quantity > 0 for quantity in held()] == [True, False, False]
+    assert all(held())
+    rig.command("halt")
+    await rig.until(lambda: not any(held()[1:]), within_s=2)
+    rig.market.is_open = True
+    await rig.calms()
+    assert held() == [0, 0, 0]
