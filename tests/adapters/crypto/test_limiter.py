@@ -80,6 +80,18 @@ def test_a_ban_is_probed_by_single_requests_and_all_go_on_once_it_ends():
     assert sum(600 <= time_s < 632 for time_s in sent) >= 5
 
 
+def test_requests_that_get_no_answer_do_not_prolong_a_ban():
+    async def probe():
+        limiter = Limiter()
+        limiter.ban(0)
+        for _ in range(6):
+            async with limiter.turn([(Limit("all", 1000, 1), 1)], Priority.URGENT):
+                pass
+        return loop_s()
+
+    assert simulate(probe()) == pytest.approx(12, abs=0.5)
+
+
 async def test_a_burst_of_orders_stays_within_the_venues_limit():
     async with ccxt_harness("bybit") as h:
         await asyncio.gather(*(h.broker.submit(h.order(1)) for _ in range(12)))

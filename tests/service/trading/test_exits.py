@@ -151,17 +151,6 @@ async def test_an_exit_through_a_thin_book_sells_no_coin_twice_while_the_balance
     assert 0 <= rig.held < 0.1
 
 
-@scene("bybit", target=1)
-async def test_an_endpoint_that_hangs_does_not_prolong_a_ban(rig):
-    rig.spell("timeout", "prices")
-    rig.spell("403")
-    await sleep(30)
-    rig.weather.spells.pop()
-    await sleep(35)
-    rig.command("halt")
-    await rig.flattens(within_s=3)
-
-
 @scene("okx", target=1)
 async def test_a_remainder_that_the_venue_will_not_close_is_told_of_and_tried_rarely(rig):
     rig.change_terms(lot_step=Decimal("0.7"), min_quantity=Decimal("0.7"))
@@ -181,6 +170,8 @@ async def test_a_paused_market_holds_up_neither_the_trades_nor_the_exits_of_its_
     def held():
         return [rig.world.position(listing) for listing in rig.world.listings]
 
+    await rig.until(lambda: all(held()))
+    await sleep(1)
     rig.market.is_open = False
     await rig.aim(-1, then_s=8)
     assert [quantity > 0 for quantity in held()] == [True, False, False]
