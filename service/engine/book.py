@@ -145,7 +145,7 @@ class Book:
     def equity(self) -> float:
         holdings = [market.holding for market in self.markets]
         rules, positions = [x.rules for x in holdings], [x.position for x in holdings]
-        return account.equity(self.capital, rules, positions)
+        return account.equity(self.capital, rules, positions, range(len(rules)))
 
     def resume(self, issued_ms: float) -> list[Switch]:
         cleared = self.losses.resume(issued_ms)

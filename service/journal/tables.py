@@ -81,7 +81,8 @@ def read_table(
     if frame["market"].min() != frame["market"].max() or not frame["time_ms"].is_sorted():
         frame = frame.sort("market", "time_ms", maintain_order=True)
     keys = pl.col("market", "time_ms")
-    return frame.filter(pl.any_horizontal(keys.ne_missing(keys.shift(-1))))
+    is_latest = frame.select(pl.any_horizontal(keys.ne_missing(keys.shift(-1)))).to_series()
+    return frame if is_latest.all() else frame.filter(is_latest)
 
 
 def write_table(
@@ -107,7 +108,7 @@ def write_table(
 def _joined(pieces: list[Any], heights: list[int]) -> Any:
     first = pieces[0]
     if isinstance(first, np.ndarray):
-        return np.concatenate(pieces)
+        return np.concatenate(pieces) if pieces[1:] else np.ascontiguousarray(first)
     if isinstance(first, Labels):
         starts = accumulate((len(piece.names) for piece in pieces), initial=0)
         codes = [piece.codes + start for piece, start in zip(pieces, starts, strict=False)]

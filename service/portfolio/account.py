@@ -75,9 +75,12 @@ def profit(rules: MarketRules, position: Position) -> float:
     return position.converted + (position.cash + held) * position.fx_rate
 
 
-def equity(capital: Capital, rules: Sequence[MarketRules], positions: Sequence[Position]) -> float:
+def equity(
+    capital: Capital, rules: Sequence[MarketRules], positions: Sequence[Position], markets: range
+) -> float:
+    """Return that of the book whose markets these are."""
     total = capital.stated + capital.unexplained
-    for market in range(len(positions)):
+    for market in markets:
         total += profit(rules[market], positions[market])
     return total
 

@@ -247,7 +247,8 @@ def _track(terms: BookTerms, markets: list[MarketRecord], rivals: dict[str, Any]
 
 
 def _by_time(fills: NDArray[np.void]) -> NDArray[np.void]:
-    return fills.take(np.argsort(fills["time_ms"], kind="stable"))
+    is_sorted = (np.diff(fills["time_ms"]) >= 0).all()
+    return fills if is_sorted else fills.take(np.argsort(fills["time_ms"], kind="stable"))
 
 
 def _total(books: Sequence[BookRecord]) -> Track:

@@ -1,6 +1,7 @@
 """The files that are made from a run's journal."""
 
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -32,15 +33,17 @@ def write_results(folder: Path) -> Summary:
     """Write the tables, summary.json and report.html beside the journal, each atomically."""
     with closing(open_readonly(folder)) as connection:
         run = read_run(connection)
-    statement = Statement.of(run)
-    summary: Summary = summarise(run) | {"profit_parts": statement.profit_parts}
-    tables = statement.trades, statement.funding, statement.transfers
-    for name, table in zip(STATEMENT_FILES, tables, strict=True):
-        if is_users_own(folder / name):
-            summary["notices"].append(f"{name} was not written: a file of yours has that name.")
-        else:
-            _write_csv(folder / name, _for_spreadsheet(table, run))
-    _write_csv(folder / DECISIONS_FILE, _decisions(run))
+    with ThreadPoolExecutor(1) as beside:  # polars lets go of the interpreter as it works
+        decisions = beside.submit(lambda: _write_csv(folder / DECISIONS_FILE, _decisions(run)))
+        statement = Statement.of(run)
+        summary: Summary = summarise(run) | {"profit_parts": statement.profit_parts}
+        tables = statement.trades, statement.funding, statement.transfers
+        for name, table in zip(STATEMENT_FILES, tables, strict=True):
+            if is_users_own(folder / name):
+                summary["notices"].append(f"{name} was not written: a file of yours has that name.")
+            else:
+                _write_csv(folder / name, _for_spreadsheet(table, run))
+        decisions.result()
     write_text(folder / SUMMARY_FILE, to_json(summary))
     write_report(folder / REPORT_FILE, run, summary)
     return summary
@@ -79,10 +82,10 @@ def _for_spreadsheet(table: pl.DataFrame, run: RunRecord) -> pl.DataFrame:
 
 def _as_ordered(quantities: Floats) -> pl.Series:
     """Write quantities as an order does, with no exponent and no ".0"."""
-    numbers = pl.Series(quantities)
-    distinct = numbers.unique()
+    runs = pl.Series(quantities).rle_id()
+    distinct = pl.Series(quantities).filter(runs.diff().ne_missing(0))
     texts = pl.DataFrame([distinct]).write_csv(include_header=False, float_scientific=False)
-    return numbers.replace_strict(distinct, texts.split(), return_dtype=pl.String)
+    return pl.Series(texts.split(), dtype=pl.String).gather(runs)
 
 
 def _decisions(run: RunRecord) -> pl.DataFrame:

@@ -9,6 +9,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,8 +20,8 @@ from service.config.resolving import tape_notes
 from service.config.specs import ReplayBook, RunPlan
 from service.engine.account import Account
 from service.engine.backtest import loop
-from service.engine.backtest.compiling import Player, Records, pack, unpack
-from service.engine.backtest.loop import NEVER, BookRow, Cursor, Note, Tally
+from service.engine.backtest.compiling import Player, Records, dtype_of, pack, unpack
+from service.engine.backtest.loop import NEVER, BarRow, BookRow, Cursor, Note, Tally
 from service.engine.backtest.records import Announcement, RunRecords
 from service.engine.backtest.source import BookSources, Source
 from service.engine.book import Book, Market
@@ -44,7 +45,7 @@ from service.status import Switch
 
 # Bars in one run, over all markets. Other tasks wait for a run, and listeners slow it.
 _RUN_BARS, _RUN_BARS_IF_HEARD = 524_288, 2048
-_RUN_BARS_OF_A_MARKET = 131_072
+_RUN_BARS_OF_A_MARKET = 65_536
 _MOST_BARS_AS_ROWS = 10_000
 
 
@@ -211,8 +212,11 @@ class BacktestDriver:
         holdings = [source.market.holding for source in sources]
         for source in sources:
             source.market.holding.use_costs_of(source.trading_day)
-        rows = [source.rows(until_moment) for source in sources]
-        firsts = np.cumsum([0, *map(len, rows)]).tolist()
+        firsts = np.cumsum([0, *(x.count_rows(until_moment) for x in sources)]).tolist()
+        bars = np.zeros(firsts[-1], dtype_of(BarRow))
+        rows = [bars[first:end] for first, end in pairwise(firsts)]
+        for source, blank in zip(sources, rows, strict=True):
+            source.fill_rows(blank, until_moment)
         cursors = [self._cursor(x, *firsts[place : place + 2]) for place, x in enumerate(sources)]
         ends = np.cumsum([0, *(len(book.markets) for book in account.books), 0]).tolist()
         matrices = [np.empty(0)]
@@ -229,7 +233,7 @@ class BacktestDriver:
         test = self.player.play(
             tally=pack(Tally, [tally]),
             trade=pack(Trade, [Trade()]),
-            bars=rows[0] if len(rows) == 1 else np.concatenate(rows),
+            bars=bars,
             cursors=pack(Cursor, cursors),
             rules=pack(MarketRules, [holding.rules for holding in holdings]),
             positions=pack(Position, positions),
@@ -275,7 +279,8 @@ class BacktestDriver:
             symbol = symbols[note.market][-1]
             steps.append((note.time_ms, partial(self._apply, note, symbol)))
         if len(self._sources) > 1:
-            fills = fills[np.argsort(fills["market"], kind="stable")]
+            markets = fills["market"].astype(np.min_scalar_type(len(cursors)))  # for a radix sort
+            fills = fills.take(np.argsort(markets, kind="stable"))
         fill_ends = fills["market"].searchsorted(np.arange(len(cursors) + 1))
         for place, (source, cursor) in enumerate(zip(self._sources, cursors, strict=True)):
             self._time_ms = source.time_ms

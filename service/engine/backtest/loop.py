@@ -195,7 +195,8 @@ def _step(test: Backtest, moment: int) -> None:
         else:
             _close(test, book, moment)
         total += test.limits[book].equity
-    _mark(test, account, total)
+    if account > 1 or test.limits[account].max_drawdown:  # else its one book stands for it
+        _mark(test, account, total)
     if moment % 2:  # only now, so that no book trades into a gap that halts the account
         on_target = not test.tally[0].fills_at_close
         for book in range(account):
@@ -373,8 +374,10 @@ def _trade_markets(test: Backtest, book: int, moment: int, worth: float, on_targ
 
 def _trade(test: Backtest, market: int, sized_on: float, on_target: bool) -> None:
     rules, position, switches = test.rules[market], test.positions[market], _switches(test, market)
-    if is_urgent(rules, position, sized_on, switches) or (
-        on_target and wants_to_trade(rules, position, sized_on, switches)
+    if (
+        wants_to_trade(rules, position, sized_on, switches)
+        if on_target
+        else is_urgent(rules, position, sized_on, switches)
     ):
         if switches & FLATTEN:
             _close_position(test, market, EXIT)
@@ -434,8 +437,8 @@ def _fill(test: Backtest, market: int, lots: float, reason: int) -> float:
 
 
 def _equity(test: Backtest, book: int) -> float:
-    first, end = test.books[book].first, test.books[book].end
-    return equity(test.capitals[book], test.rules[first:end], test.positions[first:end])
+    markets = range(test.books[book].first, test.books[book].end)
+    return equity(test.capitals[book], test.rules, test.positions, markets)
 
 
 def _mark_book(test: Backtest, book: int) -> float:

@@ -11,21 +11,22 @@ from numpy.typing import NDArray
 from adapters.bars import Bar
 from adapters.times.hours import DAY_MS
 from service.config.specs import ReplayBook
-from service.engine.backtest.compiling import Records, dtype_of
-from service.engine.backtest.loop import NEVER, BarRow
+from service.engine.backtest.compiling import Records
+from service.engine.backtest.loop import NEVER
 from service.engine.book import DRIFT_BARS, Book
 from service.errors import UserError
 from service.models.windows import History, adjusted_prices
 from service.portfolio.allocation import Stake
 from service.portfolio.estimates import Correlations, yearly_volatility
-from strategies.policy import Floats, Policy
+from strategies.policy import Floats, Policy, Prices
 from strategies.signals import checked_signals, require_causal, targets
 
 # Signals are computed in batches that start at multiples of this, so that a run which is taken up
 # again repeats them to the last digit.
 _BATCH_BARS = 2048
 _FIRST_SAMPLES, _LATER_SAMPLES, _BATCHES_PER_SAMPLING = 16, 2, 16
-_PRICES = ("time_ms", "open", "high", "low", "close", "funding_rate")
+_PRICES = ("time_ms", "open", "high", "low", "close")
+_CACHED_ROWS = 4096  # that stay in the processor's cache while each column is written
 
 
 @dataclass(slots=True)
@@ -76,11 +77,9 @@ class Source:
         self._ends_early = bars.time_ms[-1] < owner.end_ms - book.plan.patience_ms
         self._volatility = yearly_volatility(bars) if book.plan.is_allocated else None
         self._fx_rates = owner.files.fx_rates(place)
-        self._prices = adjusted_prices(bars)
         # A day that daylight saving shortens ends when the next begins.
-        self.close_ms = np.minimum(
-            bars.time_ms + bars.interval_ms, np.append(bars.time_ms[1:], NEVER)
-        )
+        self.close_ms = bars.time_ms + bars.interval_ms
+        np.minimum(self.close_ms[:-1], bars.time_ms[1:], out=self.close_ms[:-1])
         self._roll_ms = np.array(sorted(tape.roll_exits), np.int64)
         self.place = market.recorder.track("place", Place())
         self.start = start  # the bars before it are history
@@ -93,6 +92,10 @@ class Source:
             self.advance(0, opened=False)
         market.recent.clear()
         market.recent.extend(bars[max(0, self.index - DRIFT_BARS) : self.index])
+
+    @cached_property
+    def _prices(self) -> Prices:
+        return adjusted_prices(self.tape.bars)
 
     @property
     def bars_left(self) -> int:
@@ -143,24 +146,32 @@ class Source:
             (self.tape.bars.high[row] == self.tape.bars.low[row]) & self._hides_closes
         )
 
-    def rows(self, until_moment: int) -> Records:
-        """Return the bars that open by that moment, with a target for each that also closes."""
-        tape, span = self.tape, slice(self.index, self._opened_by(until_moment))
-        rows = np.zeros(span.stop - span.start, dtype_of(BarRow))
-        for name in _PRICES:
-            rows[name] = getattr(tape.bars, name)[span]
-        rows["close_ms"], rows["trading_day"] = self.close_ms[span], tape.trading_days[span]
-        rows["can_buy"], rows["can_sell"] = self.can_trade(span)
-        rows["fx_rate"] = 1.0 if self._fx_rates is None else self._fx_rates[span]
+    def count_rows(self, until_moment: int) -> int:
+        """Return how many bars open by that moment."""
+        return self._opened_by(until_moment) - self.index
+
+    def fill_rows(self, rows: Records, until_moment: int) -> None:
+        """Write the next bars into zeroed rows, with a target for each that closes by then."""
+        tape, span = self.tape, slice(self.index, self.index + len(rows))
+        columns = {name: getattr(tape.bars, name)[span] for name in _PRICES}
+        columns |= {"close_ms": self.close_ms[span], "trading_day": tape.trading_days[span]}
+        columns["can_buy"], columns["can_sell"] = self.can_trade(span)
+        columns["fx_rate"] = np.ones(len(rows)) if self._fx_rates is None else self._fx_rates[span]
+        if tape.bars.funding_rate[span].any():
+            columns["funding_rate"] = tape.bars.funding_rate[span]
+            columns["is_funding_assumed"] = tape.funding_is_assumed[span]
         if self._volatility is not None:
-            rows["volatility"] = self._volatility[span]
-            rows["is_close_only"] = self.is_close_only(span)
+            columns["volatility"] = self._volatility[span]
+            columns["is_close_only"] = self.is_close_only(span)
             rows["is_final"][-1:] = self._ends_early and span.stop == len(self.close_ms)
-        rows["is_funding_assumed"] = tape.funding_is_assumed[span]
+        for start in range(0, len(rows), _CACHED_ROWS):
+            block = slice(start, start + _CACHED_ROWS)
+            cached = rows[block]
+            for name, column in columns.items():
+                cached[name] = column[block]
         self._mark_rolls(rows)
         closing = int(self.close_ms[span].searchsorted(until_moment // 2, side="right"))
         self._add_targets(rows[:closing])
-        return rows
 
     def advance(self, closed: int, *, opened: bool) -> None:
         self.index += closed

@@ -104,7 +104,10 @@ class LiveBook:
             connected[x].orders.likely_position() if x in connected else x.holding.position
             for x in book.markets
         ]
-        return account.equity(book.capital, rules, positions) - book.capital.withdrawn
+        return (
+            account.equity(book.capital, rules, positions, range(len(rules)))
+            - book.capital.withdrawn
+        )
 
     async def quote(self, market: Market) -> tuple[Quote | None, float]:
         """Markets that ask at one moment are sized on one equity, as in a backtest."""
