@@ -157,7 +157,8 @@ class Trading:
         return fingerprint(self.universe.key, *markets, typical, self.terms)
 
     def run(self) -> dict[str, Any]:
-        book, first_day = self.universe.book, self.universe.folds[0].first_day
+        book, folds = self.universe.book, self.universe.folds
+        test = Fold(folds[0].first_day, folds[-1].last_day)
         tapes = tuple(map(self._tape, book.tapes, self.forecasts.markets))
         plan = replace(
             book.plan,
@@ -165,7 +166,7 @@ class Trading:
             strategy=_Recorded(self.forecasts.typical),
             capital=Decimal(self.terms.capital),
         )
-        starts = tuple(max(tape.first_on(first_day), HISTORY_BARS) for tape in tapes)
+        starts = tuple(self.universe.rows(tape, test).start for tape in tapes)
         run_plan = RunPlan(risk=RiskSettings(kill_switches=False))
         book = replace(book, plan=plan, tapes=tapes, starts=starts)
         with closing(replay(run_plan, [book])) as journal:

@@ -76,8 +76,12 @@ def test_a_forecast_reads_no_later_bar_and_a_held_out_model_no_bar_of_its_market
 
 
 def test_a_delayed_forecast_is_traded_a_bar_later(tmp_path):
-    universe = universe_of(write_markets(tmp_path / "prices.csv", 2, 731))
-    held = Forecasts(list(forecasts(universe, "buy-and-hold")), 1.0)
+    prices = write_markets(tmp_path / "prices.csv", 2, 731)
+    listed_late = pl.when(pl.col("date") > "2016-06").then("M1")  # too late to be traded at all
+    pl.read_csv(prices).with_columns(M1=listed_late).write_csv(prices)
+    universe = universe_of(prices)
+    job = Forecasting(universe, load_strategy("buy-and-hold"), Training.POOLED, 0, *universe.folds)
+    held = Forecasts.of([job.run()])
     runs = (Trading(universe, held, Terms(delay_bars=bars)).run() for bars in (0, 1))
     on_time, late = (np.flatnonzero(run["positions"])[0] for run in runs)
     assert late == on_time + 1
