@@ -171,8 +171,9 @@ class Exit:
     def _attempt(self) -> None:
         holding = self._holding
         # Refusals do not say whose figure is wrong, so after each the other is tried.
-        is_other_way = self._was_refused and self._attempts % 2 == 1
-        slices = self._slices(self._exposure(is_other_way), round_up=not is_other_way)
+        slices = self._slices(self._exposure(False), round_up=True)
+        if self._was_refused and slices == [record.order.quantity for record in self._latest]:
+            slices = self._slices(self._exposure(True), round_up=False)
         touch = slices and self._prices.exit_touch(
             buys=slices[0] > 0, must_be_real=not self._collar
         )

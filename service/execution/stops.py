@@ -75,8 +75,10 @@ class StopKeeper:
             self._switches.clear(Switch.UNPROTECTED)
         elif not self._switches.flattening:
             self._switches.latch(Switch.UNPROTECTED, "The venue has not taken, or kept, the stop.")
-        if covered and may_cancel and not orders.in_flight():  # else the position may yet change
-            for stop in orders.stops():
+        if covered and may_cancel:
+            # While the position may yet change, only a stop that has a full successor goes.
+            spare = self._superseded(wanted) if orders.in_flight() else orders.stops()
+            for stop in spare:
                 if stop not in kept and not stop.cancelling:
                     await orders.cancel(stop)
                     if wanted and stop.status == "open" and _fires_sooner(stop, wanted):
@@ -170,6 +172,13 @@ class StopKeeper:
             for stop in self._orders.stops()
             if stop.order.symbol == self._holding.symbol
             and float(stop.order.quantity) * wanted.lots < 0
+        ]
+
+    def _superseded(self, wanted: _Wanted | None) -> list[OrderRecord]:
+        if wanted is None:
+            return []
+        return [
+            x for x in self._guarding(wanted) if self._uncovered([x], wanted) * wanted.lots >= 0
         ]
 
     def _uncovered(self, stops: list[OrderRecord], wanted: _Wanted) -> float:

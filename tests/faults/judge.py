@@ -11,7 +11,7 @@ from typing import NamedTuple
 from service.config.schema import DEFAULT_BAND
 from tests.faults.accounts import SLACK, History, Range, TrueAccount
 from tests.faults.deadlines import MARK_S, Deadlines
-from tests.faults.weather import EVERYTHING, TIMEOUT_S
+from tests.faults.weather import EVERYTHING, TIMEOUT_S, UNANSWERED_S
 
 LOSS_SWITCHES = frozenset({"drawdown", "daily-loss"})
 FLATTENING = LOSS_SWITCHES | {"operator"}
@@ -19,6 +19,7 @@ HALTS = FLATTENING | {"operator-hold", "unexplained-position"}  # no other may o
 _FILTERS = ("lot", "size", "tick", "notional", "symbol")
 _TRIM_PAST_CAP = 1.1
 _COLLAR = 0.0031
+_UNNOTICED = 0.005  # by which a frozen quote may differ from the bars, as a live one does
 _OLDEST_QUOTE_S = 10  # at which an order may add risk
 _EXIT_COST = 0.008  # of the position's value: the fee, and the depth of a thin book
 
@@ -116,8 +117,9 @@ class Judge:
     def process_started(self, status):
         """Every halt that was announced is still on."""
         self.started_s = self.now_s()
-        if any(shown.unknown_orders for shown in status.books):  # it may have left before the kill
-            self.weather.trouble("unanswered", TIMEOUT_S)
+        for (reduces,) in self.disk.rows("SELECT reduce_only FROM orders WHERE status = 'pending'"):
+            # It may have left just before the kill, and no clock says how long ago that was.
+            self.weather.trouble("unanswered", TIMEOUT_S if reduces else UNANSWERED_S)
         shown = [(self.whole, status.risk), *((self.book_of(x), x.risk) for x in status.books)]
         for subject, risk in shown:
             lost = set(subject.switches) - set(risk.switches)
@@ -248,10 +250,11 @@ class Subject:
         """Once it has had time to mark, its equity is one that the venue's figures gave lately."""
         seen_s = self.judge.deadlines.seen_s
         if self.is_known() and max(self.known_since_s(), self.judge.started_s) <= seen_s:
-            low, high = self.account.equities.since(seen_s)
+            # Books bear no more of a shortfall than they have.
+            low, high = (max(x, 0) for x in self.account.equities.since(seen_s))
             slack = self.account.slack
             equity = shown.equity - self.account.withdrawn
-            is_true = low * (1 - slack) <= equity <= high * (1 + slack)
+            is_true = low * (1 - slack) - 0.01 <= equity <= high * (1 + slack) + 0.01
             self.judge.require(is_true, "status equity", f"{equity:.0f}, not {low:.0f}-{high:.0f}")
 
     def switched_on(self, switch, detail):
@@ -444,6 +447,8 @@ class BookJudge(Subject):
             limit, (low, high) = terms.get("limit_price"), self._unit_values.since(self._sized_s())
             value = float((limit or 0) * self._engine.markets[symbol].multiplier)
             room = _COLLAR + 0.001 + 2 * float(self._engine.markets[symbol].tick) / 100
+            if self.judge.weather.troubled_until_s["prices"] > self._sized_s():
+                room += _UNNOTICED
             collared = value <= high * (1 + room) if quantity > 0 else value >= low * (1 - room)
             self._require(limit and collared, "order without a collar", f"{limit} {order_id}")
         elif not self._world.is_ib:
@@ -506,7 +511,12 @@ class BookJudge(Subject):
         (crossed_s, equity, held, unit_value), self._crossing = self._crossing, None
         if self.judge.money_moved_s < crossed_s:
             worst = min(held * (x - unit_value) for x in self._unit_values.since(crossed_s))
-            least = equity + worst - _EXIT_COST * abs(held) * unit_value
+            cost, market = _EXIT_COST, self.listing.markets[0]
+            if market.depth:  # its levels lie some ticks apart, and the tick may have grown
+                levels = abs(held) / float(market.depth)
+                gap = float(market.level_ticks * market.tick * market.multiplier) / unit_value
+                cost = max(cost, SLACK + gap * (1 + levels / 2))
+            least = equity + worst - cost * abs(held) * unit_value
             left = float(self.account.equity())
             self._require(left >= least, "loss past the limit", f"{left:.0f} < {least:.0f}")
 

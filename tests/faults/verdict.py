@@ -49,9 +49,9 @@ class _Book:
         if abs(self._shown.position - float(self._held)) > 1e-6:
             yield f"positions differ: {self._shown.position} for {self._held}"
         staked = self._judge.staked.account
-        true, slack = float(staked.equity()), staked.slack
+        true, slack = max(float(staked.equity()), 0), staked.slack
         shown = self._shown.risk.equity - staked.withdrawn
-        if abs(shown - true) > (slack - 0.0018) * true:  # all but the spread
+        if abs(shown - true) > (slack - 0.0018) * true + 0.01:  # all but the spread
             yield f"equities differ: {shown} for {true}"
 
     def switches(self):

@@ -31,6 +31,7 @@ from service.risk.loss_limits import rescale
 from service.status import Switch
 
 _NOTABLE = 0.005  # of the books' equity
+_CENT = 0.01  # for books that have lost everything
 _MARK_ERROR = 0.002  # of a position's value: the venue's mark against ours
 # Of the capital: what a first start may lack, and what journal format 1 let pass with no record.
 _UNFUNDED, _UNRECORDED = 0.06, 0.02
@@ -153,11 +154,15 @@ class BalanceCheck:
         if (value := self.read(market, reading)) is None:
             return None
         earned = self._earned()
-        tolerance = _NOTABLE * abs(self._account.net_asset_value()) + self._price_error()
+        tolerance = (
+            max(_NOTABLE * abs(self._account.net_asset_value()), _CENT) + self._price_error()
+        )
         booked = [(x.market.holding.bookings, x.market.holding.ledger.funding) for x in markets]
         if not self._last or self._last[:2] != (value, booked):
             self._last = value, booked, earned
-        if abs(earned - self._last[2]) <= tolerance / 2:  # or else the venue's figure is frozen
+        # A figure that stands still while our profit moves is frozen, unless we have caught up.
+        agrees = abs(value - earned - self._paid_in() + self._funds.shortfall) <= tolerance
+        if agrees or abs(earned - self._last[2]) <= tolerance / 2:
             is_settled = all(live.is_settled for live in markets)
             is_a_move = is_settled and self._take_as_price(reading, value - earned, tolerance)
             if is_settled and not (is_a_move or any(live.is_blind for live in markets)):
@@ -168,7 +173,12 @@ class BalanceCheck:
         at_stake, was_short = self._account.net_asset_value(), self._is_short
         self._is_short = value < at_stake - tolerance
         if not self._is_short:
-            return None
+            missing = -self._gaps[-1].amount if self._gaps else 0.0
+            return (
+                f"The account is {missing:,.2f} short, for no known reason."
+                if missing > 0
+                else None
+            )
         if not was_short:
             self._alarm.ring()
         return f"The venue shows {value:,.2f} in the account, and the books {at_stake:,.2f}."

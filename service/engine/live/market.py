@@ -114,10 +114,11 @@ class LiveMarket:
 
     @property
     def is_blind(self) -> bool:
-        """Whether it holds a position whose price moves unseen."""
+        """Whether it holds a position whose price moves unseen, or did so before the close."""
         is_priced = self.prices.is_confirmed and not self.prices.failure
-        is_moving = self._holding.instrument.is_trading and self._closed_until() is None
-        return bool(self._holding.quantity) and is_moving and not is_priced
+        return (
+            bool(self._holding.quantity) and self._holding.instrument.is_trading and not is_priced
+        )
 
     def is_priced_since(self, moment_s: float) -> bool:
         """A quote that stands still may be frozen, so it takes a new one, or a bar, to tell."""

@@ -165,3 +165,22 @@ async def test_a_shortfall_is_booked_though_the_venue_saw_the_last_move_before_w
     rig.move(0.999)
     rig.transfer(-3000, is_known=False)
     await rig.flattens(within_s=60)
+
+
+@scene("ibkr", target=1, seconds_to_turn=80)
+async def test_a_fall_that_a_dead_host_missed_before_the_close_is_not_a_shortfall_as_well(rig):
+    rig.kill(downtime_s=20)
+    rig.move(0.965)
+    await sleep(80)
+    await rig.calms()
+    assert (rig.told("unexplained-loss"), rig.switches) == ([], set())
+
+
+@scene("bybit")
+async def test_no_risk_is_added_while_a_shortfall_in_spare_money_is_unexplained(rig):
+    rig.transfer(10_000)
+    await sleep(35)
+    rig.transfer(-2000, is_known=False)
+    await rig.aim(1)
+    assert (rig.held, rig.switches) == (0, {"unvalued"})
+    await rig.calms()

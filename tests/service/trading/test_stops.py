@@ -155,3 +155,13 @@ async def test_a_damaged_list_of_markets_is_read_again_for_a_stop_that_a_new_lot
     rig.befall("markets", "error")
     await rig.aim(0.5, then_s=4.5)
     assert len(rig.stops) == 1
+
+
+@scene("okx", target=0.5)
+async def test_stops_that_follow_the_peak_do_not_pile_up_while_an_order_is_unsettled(rig):
+    rig.spell("error", "trades")
+    await rig.aim(1)
+    for _ in range(4):
+        rig.move(1.1)
+        await sleep(10)
+    assert (rig.statuses()[-1], len(rig.stops)) == ("open", 1)
