@@ -235,7 +235,7 @@ class Subject:
         if judge.money_moved_s > judge.deadlines.money.horizon_s:
             swings = (x.account.equities.since(judge.money_moved_s) for x in judge.books.values())
             self.account.allow_for_swing(max(high / low - 1 for low, high in swings))
-        if not self._has_turned and judge.world.now_ms() >= judge.world.turn_ms - 1000:
+        if not self._has_turned and judge.world.now_ms() >= judge.world.close_ms - 1000:
             self._turn_day(seen_s)
         self._judge_unfounded(judge.deadlines.book.horizon_s)
         if not self.is_known() or self.known_since_s() > seen_s:

@@ -90,6 +90,7 @@ class World:
         self.is_ib = self.name == "ibkr"
         self.cash, self.bar_ms = ("HKD", 60_000) if self.is_ib else ("USDT", 15_000)
         self.turn_ms = hong_kong_ms("2027-03-24 16:31") if self.is_ib else 20_900 * DAY_MS
+        self.close_ms = self.turn_ms - BREAK_MS * self.is_ib  # the day is over from then on
         self.start_ms = self.turn_ms - seconds_to_turn * 1000
         # For how long after it was sent the venue may still take an order.
         self.lifetime_s = math.inf if self.is_ib else 5
@@ -111,7 +112,7 @@ class World:
         return self.start_ms + round(self._loop.time() * 1000)
 
     def is_open(self, time_ms):
-        return not (self.is_ib and self.turn_ms - BREAK_MS <= time_ms < self.turn_ms)
+        return not self.close_ms <= time_ms < self.turn_ms
 
     def is_trading(self, listing):
         return listing.markets[0].is_open and self.is_open(self.now_ms())
