@@ -21,7 +21,7 @@ class Agent:
         self._settings = settings
         device, units, dtype = settings.device, settings.lstm_units, _precision(settings)
         try:
-            self.windows = torch.from_numpy(windows).to(device, dtype)
+            self.windows = torch.from_numpy(np.require(windows, None, "W")).to(device, dtype)
         except (AssertionError, RuntimeError) as error:
             raise StrategyError(f"Cannot train on {device}: {error}. Use device cpu.") from error
         if windows.ndim == 2:  # Overlapping windows then share their memory.
