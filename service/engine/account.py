@@ -17,7 +17,7 @@ from service.journal.settings import record_settings
 from service.journal.writer import Journal
 from service.models.store import ModelStore
 from service.portfolio.account import Position
-from service.risk.caps import has_drifted
+from service.portfolio.allocation import TRIM_PAST_CAP
 from service.risk.loss_limits import LossGuard, rescale
 from service.risk.switches import HOLD, Switches
 from service.status import RiskStatus
@@ -81,9 +81,20 @@ class Account:
             self.require_funds(book, added)
         elif more < 0:
             _check_cut(book, amount, book.losses.limits.equity + more)
-        if added:
+        book.changes.pending = (amount, cause) if added and book.awaits_mark else None
+        if added and not book.awaits_mark:
             book.change_capital(amount, cause)
             rescale(self.losses.limits, self.losses.limits.equity + more)
+
+    def take_first_mark(self, book: Book) -> None:
+        """A change of capital has waited for it, since it would dilute a loss from the downtime."""
+        book.awaits_mark = False
+        if pending := book.changes.pending:
+            try:
+                self.change_capital(book, *pending)
+            except UserError as refusal:
+                book.changes.pending = None
+                book.recorder.event(EventKind.FAULT, "capital", str(refusal))
 
     def left_behind(self) -> list[StoredMarket]:
         """Return the markets that are no longer configured, but have a position or an order."""
@@ -158,7 +169,9 @@ class Account:
             self.change_capital(book, float(book.next_capital), "The configuration changed")
             configured = book.plan.capital
             book.changes.configured_capital = configured or book.changes.configured_capital
-            if configured and float(configured) != book.capital.stated:
+            if pending := book.changes.pending:
+                book.news.append(f"Its capital becomes {pending[0]:,.15g} once it has been marked.")
+            elif configured and float(configured) != book.capital.stated:
                 book.news.append(
                     f"It keeps the capital that `tillerd capital` set, {book.capital.stated:,.15g}"
                     f", although the configuration still says {configured:,f}."
@@ -228,10 +241,9 @@ def _check_cut(book: Book, amount: float, equity: float) -> None:
             f"Book {name!r} has lost {amount - equity:,.2f}, so a capital of {amount:,.15g} would "
             "leave it nothing. Give it more than that loss."
         )
-    for market in book.markets:
-        rules, position = market.holding.rules, market.holding.position
-        if market.switches.bits & HOLD and has_drifted(rules, position, position.lots, equity):
-            raise UserError(
-                f"Book {name!r} is held with a position that is too large for a capital of "
-                f"{amount:,.15g}. Keep its present capital until it has been resumed."
-            )
+    most = TRIM_PAST_CAP * float(book.plan.leverage) * equity
+    if book.switches.bits & HOLD and book.gross_value() > most:
+        raise UserError(
+            f"Book {name!r} is held with a position that is too large for a capital of "
+            f"{amount:,.15g}. Keep its present capital until it has been resumed."
+        )

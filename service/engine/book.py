@@ -29,7 +29,7 @@ from service.models.store import ModelStore
 from service.portfolio import account
 from service.portfolio.account import Capital
 from service.portfolio.allocation import RiskBudget, Stake
-from service.portfolio.sizing import FEW_LOTS
+from service.portfolio.sizing import FEW_LOTS, lot_value
 from service.risk.loss_limits import LossGuard, rescale
 from service.risk.switches import Switches
 from service.status import Switch
@@ -126,8 +126,14 @@ class Book:
             self.markets.append(Market(recorder, holding, self.switches, lookback))
         classes = [instrument.asset_class for instrument in plan.instruments]
         self.stakes = [Stake(classes.index(each)) for each in classes]
+        # Until it is marked, what its positions made or lost while it was down is not known.
+        self.awaits_mark = not journal.simulated and any(x.holding.quantity for x in self.markets)
         if earlier:
             self._follow(earlier, terms)
+
+    def gross_value(self) -> float:
+        holdings = (market.holding for market in self.markets)
+        return sum(abs(x.position.lots) * lot_value(x.rules, x.position) for x in holdings)
 
     def budget(self) -> RiskBudget:
         plan, policy = self.plan, self.models.policy
@@ -140,7 +146,8 @@ class Book:
         """Only a `capital` that was edited since the last start outranks `tillerd capital`."""
         configured = self.plan.capital
         is_edited = configured != self.changes.configured_capital
-        return configured if configured and is_edited else to_decimal(self.capital.stated)
+        standing = self.changes.pending[0] if self.changes.pending else self.capital.stated
+        return configured if configured and is_edited else to_decimal(standing)
 
     def equity(self) -> float:
         holdings = [market.holding for market in self.markets]
@@ -188,11 +195,9 @@ class Book:
 
     def few_lots_warning(self, market: Market, price: float) -> str | None:
         instrument, rules = market.holding.instrument, market.holding.rules
-        lot_value = float(instrument.smallest_lot * instrument.multiplier) * price
+        smallest = float(instrument.smallest_lot * instrument.multiplier) * price
         lots = (
-            rules.full_exposure
-            * self.capital.stated
-            / (lot_value * market.holding.position.fx_rate)
+            rules.full_exposure * self.capital.stated / (smallest * market.holding.position.fx_rate)
         )
         if lots >= FEW_LOTS or len(self.markets) > 1:  # a portfolio rounds its markets together
             return None
@@ -221,6 +226,9 @@ class Book:
     def _follow(self, earlier: BookTerms, terms: BookTerms) -> None:
         if earlier.name != terms.name:
             self._note("name", f"Book {earlier.name!r} is now named {terms.name!r}.")
+        if terms.target_volatility and not earlier.target_volatility and len(self.markets) == 1:
+            position = self.markets[0].holding.position
+            position.allotted_lots = position.lots  # until its first decision as such
         if (before := _method(earlier)) != (now := _method(terms)):
             former = earlier.strategy, earlier.preset, earlier.options
             self.changes.strategies.append(FormerStrategy(self._decided_ms(), *former))

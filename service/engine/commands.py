@@ -87,6 +87,8 @@ def _only(books: list[Book]) -> Book:
 def _change_capital(account: Account, command: Command, book: Book) -> Reply:
     account.change_capital(book, command.amount, "The operator changed")
     amount = f"{command.amount:,.15g} {book.plan.currency}".rstrip()
+    if book.changes.pending:
+        return Reply(True, f"Book {book.plan.name} gets a capital of {amount} once it has a price.")
     equity = book.losses.limits.equity + book.capital.withdrawn
     message = f"Book {book.plan.name} has a capital of {amount}, and an equity of {equity:,.2f}."
     if NEEDS_RESUME.isdisjoint(book.switches.anywhere()):

@@ -24,6 +24,7 @@ class Ledger:
 
     symbol: str = ""  # a market holds one contract at a time
     position: Decimal = ZERO
+    lot_step: Decimal = ZERO  # in which the core's lots are counted
     fills: int = 0
     fees: Decimal = ZERO
     fees_in_other_coins: Decimal = ZERO  # such as BNB, which leave the account's cash as it is
@@ -92,8 +93,12 @@ class Holding:
 
     def respecify(self, instrument: Instrument) -> None:
         """Take the market's specification, whose tick and lot step the venue may have changed."""
-        self.instrument = instrument
-        self.position.lots = self.lots_of(self.quantity)
+        self.instrument, position = instrument, self.position
+        scale = float((self.ledger.lot_step or instrument.lot_step) / instrument.lot_step)
+        self.ledger.lot_step, position.lots = instrument.lot_step, self.lots_of(self.quantity)
+        if scale != 1:
+            position.allotted_lots = float(int(position.allotted_lots * scale))
+            position.rolled_lots = float(int(position.rolled_lots * scale))
         self.use_costs_of(self.position.trading_day)
 
     def use_costs_of(self, trading_day: int) -> None:

@@ -64,6 +64,10 @@ def plan_trade(trade: Trade, rules: MarketRules, position: Position, switches: i
     trade.wanted, trade.limits, trade.is_last = held, switches, False
     if position.is_due and position.has_target and not switches & STOP_ORDERING:
         trade.wanted = _wanted_lots(trade, rules, position, held)
+    elif position.is_due and rules.is_allocated and not switches & STOP_ORDERING:
+        # With no target it adds nothing, but it still follows a cut of the book's money.
+        allotted = position.allotted_lots if position.allotted_lots * held > 0 else 0.0
+        trade.wanted = allotted if abs(allotted) < abs(held) else held
     reduces = trade.wanted < held if held > 0 else trade.wanted > held
     if held and not reduces and has_drifted(rules, position, held, trade.equity):
         trade.wanted, trade.reason = _capped(trade, rules, position, held), TRIM

@@ -64,7 +64,9 @@ class StopKeeper:
         if await orders.refresh([stop for stop in doubted if stop.status != "pending"]):
             self._checked_at_id = last_id
         wanted = self._wanted(decision_ms)
-        if wanted and self._switches.flattening and self._can_do_no_better(wanted):
+        # One reading past a limit is no halt, and no reason to move a stop through the price.
+        is_past = self._switches.flattening or self._headroom().loss <= 0
+        if wanted and is_past and self._can_do_no_better(wanted):
             return
         kept = self._fitting(wanted) if wanted else []
         if wanted and self._was_dropped():

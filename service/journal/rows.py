@@ -62,6 +62,7 @@ class BookChanges:
     configured_capital: Decimal  # at the last start, which `tillerd capital` may have outdated
     capital: list[CapitalChange] = field(default_factory=list)
     strategies: list[FormerStrategy] = field(default_factory=list)
+    pending: tuple[float, str] | None = None  # a capital that waits for a mark, and its cause
 
 
 @dataclass(frozen=True)

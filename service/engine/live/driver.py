@@ -130,7 +130,14 @@ class LiveDriver:
         booked, other_booked = map(sum, zip(*(x.booked_equities for x in self._books), strict=True))
         restate(self._hindsight, self._markets())
         self._hindsight.mark(loop_s(), (equity, other), (booked, other_booked))
-        return is_unsure or breaches(losses.limits, equity) != breaches(losses.limits, other)
+        is_unsure |= breaches(losses.limits, equity) != breaches(losses.limits, other)
+        if (
+            live.book.awaits_mark
+            and not is_unsure
+            and all(x.is_known for x in live.markets.values())
+        ):
+            self.account.take_first_mark(live.book)
+        return is_unsure
 
     def _correct_marks(
         self, live: LiveBook, traded_s: float, gains: Callable[[float], Readings]

@@ -120,6 +120,11 @@ class LiveMarket:
             bool(self._holding.quantity) and self._holding.instrument.is_trading and not is_priced
         )
 
+    @property
+    def is_known(self) -> bool:
+        """Whether its position has been checked against the venue's trades, and has a price."""
+        return self.is_settled and not (self.reconciler.owes_search or self.is_blind)
+
     def is_priced_since(self, moment_s: float) -> bool:
         """A quote that stands still may be frozen, so it takes a new one, or a bar, to tell."""
         is_moving = self._holding.instrument.is_trading and self._closed_until() is None

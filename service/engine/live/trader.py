@@ -19,7 +19,8 @@ from service.execution.prices import PriceWatch
 from service.execution.reconciliation import Reconciler
 from service.journal.rows import OrderRecord
 from service.portfolio.account import sizing_equity
-from service.portfolio.sizing import order_lots
+from service.portfolio.allocation import EXPOSURE_CAP, TRIM_PAST_CAP
+from service.portfolio.sizing import lot_value, order_lots
 from service.risk.order_limits import OrderLimits
 from service.risk.switches import BITS
 from service.status import Switch
@@ -170,8 +171,9 @@ class Trader:
         if doubt and trade.reason != TRIM:
             position.is_rolling = was_rolling
             return False
+        basis = position.allotted_lots, book.capital.stated, book.capital.withdrawn
         try:
-            while True:
+            while basis == (position.allotted_lots, book.capital.stated, book.capital.withdrawn):
                 if self._account and self._account.free_cash is not None:
                     trade.free_cash = float(self._account.free_cash)
                 bits = self._switches.bits | doubt
@@ -180,7 +182,7 @@ class Trader:
                     if decisions == self._market.decisions.count and not is_short:
                         planning.finish_trade(position, bits)
                     return False
-                if not self._limits.take_turn():
+                if self._would_pass_gross_cap(lots, trade) or not self._limits.take_turn():
                     return False
                 cash, held, price = position.cash, position.lots, position.price
                 if not await self._order(lots, quote, trade.reason):
@@ -192,11 +194,23 @@ class Trader:
                 if not trade.is_last and not await self._may_go_on(
                     change / abs(lots * value), decisions
                 ):
-                    self._retry = 0, -math.inf
-                    return True
+                    break
+            self._retry = 0, -math.inf
+            return True
         finally:
             if decisions == self._market.decisions.count:
                 self._market.note_limits(trade.limits)
+
+    def _would_pass_gross_cap(self, lots: float, trade: Trade) -> bool:
+        """An allotment counts on the other markets' reductions, which may not have filled."""
+        book, rules, position = self._book, self._holding.rules, self._holding.position
+        if len(book.markets) == 1 or lots * position.lots < 0:
+            return False
+        gross = book.gross_value() + abs(lots) * lot_value(rules, position)
+        if gross <= TRIM_PAST_CAP * float(book.plan.leverage) * trade.equity:
+            return False
+        trade.limits |= EXPOSURE_CAP
+        return True
 
     async def _may_go_on(self, gain: float, decisions: int) -> bool:
         """The rest of a trade waits for a fresh price if this one is old, or was shown wrong."""

@@ -104,6 +104,19 @@ async def test_a_loss_while_we_were_down_is_a_drawdown_and_not_a_shortfall(rig):
     assert (rig.drawdown, rig.latched()) == (pytest.approx(0.15, abs=0.002), [])
 
 
+@scene("bybit", target=1, risk=NO_DAILY_LIMIT, is_judged=False)
+async def test_more_capital_does_not_dilute_a_loss_from_the_downtime(rig):
+    rig.transfer(20_000)
+    await sleep(60)
+    rig.kill()
+    rig.move(0.85)
+    doubled = rig.settings.books[0].model_copy(update={"capital": Decimal(20_000)})
+    rig.settings = rig.settings.model_copy(update={"books": [doubled]})
+    await sleep(60)
+    assert rig.drawdown == pytest.approx(0.15, abs=0.005)
+    assert float(rig.held) == pytest.approx(18_500 / 85, rel=0.05)
+
+
 @scene(("bybit", "bybit-spot"))
 async def test_cash_that_a_spot_book_has_spent_is_not_missed_by_a_margined_one(rig):
     rig.world.listings[1].target = 1

@@ -2,6 +2,7 @@
 
 from asyncio import sleep
 from dataclasses import replace
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -112,6 +113,20 @@ def test_a_withdrawal_shrinks_every_position_before_the_next_decision():
         rig.world.set_feed(listings[1], "stalled")
         rig.transfer(-10_000)
         await rig.until(lambda: all(24 < rig.world.position(x) < 26 for x in listings), 120)
+
+    portfolio_scene(play)
+
+
+def test_a_coarser_lot_step_does_not_multiply_an_allotted_position():
+    async def play(rig, changed, other):
+        for listing in (changed, other):
+            rig.world.set_feed(listing, "stalled")
+        rig.change_terms(changed, lot_step=Decimal(1), min_quantity=Decimal(1))
+        rig.kill(downtime_s=1)
+        await sleep(8)
+        assert rig.command("capital", amount=10_000).ok
+        await sleep(8)
+        assert float(rig.world.position(changed)) == pytest.approx(25, abs=1.5)
 
     portfolio_scene(play)
 
