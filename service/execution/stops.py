@@ -33,7 +33,7 @@ class _Wanted(NamedTuple):
     guards: Switch
 
 
-class StopKeeper:
+class StopManager:
     def __init__(
         self,
         holding: Holding,

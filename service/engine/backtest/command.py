@@ -37,7 +37,7 @@ async def replay_to_folder(
         journal.commit()
         for finding in daemon.findings:
             tell(finding)
-        driver.player.on_compiling = _in_quarters(tell)
+        driver.runner.on_compiling = _in_quarters(tell)
         play = driver.trade_here() if is_embedded else daemon.serve()
         await with_progress(driver, play, progress)
         if daemon.stopped_early:

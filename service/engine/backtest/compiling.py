@@ -51,7 +51,7 @@ def unpack(array: Records, records: Sequence[object]) -> None:
             setattr(record, name, value)
 
 
-class Player:
+class LoopRunner:
     """Plays runs of bars. It takes and returns the arrays by their names in `loop.Backtest`."""
 
     _bars_so_far = 0  # in this process, where a study runs many small backtests
@@ -63,8 +63,8 @@ class Player:
     @classmethod
     def for_bars(cls, bars: int) -> Self:
         """Return whichever is quicker for a backtest of that many bars."""
-        Player._bars_so_far += bars
-        return cls(compiled=Player._bars_so_far >= COMPILE_FROM_BARS)
+        LoopRunner._bars_so_far += bars
+        return cls(compiled=LoopRunner._bars_so_far >= COMPILE_FROM_BARS)
 
     def play(self, **arrays: Records) -> dict[str, Records]:
         """The logs of fills and notes grow as needed, and come back cut to their entries."""

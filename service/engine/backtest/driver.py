@@ -20,7 +20,7 @@ from service.config.resolving import tape_notes
 from service.config.specs import ReplayBook, RunPlan
 from service.engine.account import Account
 from service.engine.backtest import loop
-from service.engine.backtest.compiling import Player, Records, dtype_of, pack, unpack
+from service.engine.backtest.compiling import LoopRunner, Records, dtype_of, pack, unpack
 from service.engine.backtest.loop import NEVER, BarRow, BookRow, Cursor, Note, Tally
 from service.engine.backtest.records import Announcement, RunRecords
 from service.engine.backtest.source import BookSources, Source
@@ -61,10 +61,10 @@ class BacktestDriver:
         store: ModelStore | None = None,
         bars_per_second: float | None = None,
         *,
-        player: Player | None = None,
+        runner: LoopRunner | None = None,
         in_columns: bool = False,
     ) -> None:
-        """The size of the run chooses the player, and whether records are rows, unless these do."""
+        """The size of the run chooses the runner, and whether records are rows, unless these do."""
         self._time_ms = 0  # it stands at a bar's timestamp for the whole of that bar
         self._bars_per_second = bars_per_second
         self._alarm = Alarm()
@@ -79,8 +79,8 @@ class BacktestDriver:
         total = sum(len(tape.bars) for book in books for tape in book.tapes)
         as_rows = bars_per_second is not None or total <= _MOST_BARS_AS_ROWS
         self._records = RunRecords(self.account, as_rows=as_rows and not in_columns)
-        self.player = player or (
-            Player(compiled=False) if bars_per_second else Player.for_bars(self.bars_left)
+        self.runner = runner or (
+            LoopRunner(compiled=False) if bars_per_second else LoopRunner.for_bars(self.bars_left)
         )
         for source in self._sources:
             if source.is_new:
@@ -230,7 +230,7 @@ class BacktestDriver:
         limits = [owner.losses.limits for owner in owners]
         positions = [holding.position for holding in holdings]
         tally = Tally(max(until_moment, 1 - NEVER), account.plan.fill == "close", self._time_ms)
-        test = self.player.play(
+        test = self.runner.play(
             tally=pack(Tally, [tally]),
             trade=pack(Trade, [Trade()]),
             bars=bars,
@@ -320,12 +320,12 @@ def replay(
     plan: RunPlan,
     books: Sequence[ReplayBook],
     *,
-    player: Player | None = None,
+    runner: LoopRunner | None = None,
     in_columns: bool = False,
 ) -> sqlite3.Connection:
     """Run a backtest with its journal in memory, training in this process. For research."""
     connection = create_or_open(None)
-    driver = BacktestDriver(plan, books, connection, player=player, in_columns=in_columns)
+    driver = BacktestDriver(plan, books, connection, runner=runner, in_columns=in_columns)
     asyncio.run(driver.trade_here())
     return connection
 

@@ -116,7 +116,7 @@ class BalanceCheck:
             with self._tasks.contained("listing transfers"):
                 await self._read_transfers()
             with self._tasks.contained("valuing the account"):
-                if live := self._spokesman():
+                if live := self._account_reader():
                     bookings = [each.market.holding.bookings for each in self._markets()]
                     reading = await live.broker.account()
                     if reading and bookings == [x.market.holding.bookings for x in self._markets()]:
@@ -138,8 +138,8 @@ class BalanceCheck:
 
     def read(self, market: Market, reading: VenueAccount) -> float | None:
         """Note and return the whole account's value, if this market's reading can give it."""
-        spokesman, is_spot = self._spokesman(), bool(market.holding.instrument.spot_asset)
-        if spokesman is None or is_spot != bool(spokesman.market.holding.instrument.spot_asset):
+        reader, is_spot = self._account_reader(), bool(market.holding.instrument.spot_asset)
+        if reader is None or is_spot != bool(reader.market.holding.instrument.spot_asset):
             return None
         shared = float(reading.equity)
         if is_spot:
@@ -212,7 +212,7 @@ class BalanceCheck:
                 "a deposit first."
             )
 
-    def _spokesman(self) -> LiveMarket | None:
+    def _account_reader(self) -> LiveMarket | None:
         """A derivative's reading has the unrealised profit of all, which a spot one may lack."""
         return min(
             self._markets(),
@@ -369,7 +369,7 @@ class BalanceCheck:
             self._recorder.commit_with(book.recorder)
 
     async def _read_transfers(self) -> None:
-        live, funds, asked_s = self._spokesman(), self._funds, loop_s()
+        live, funds, asked_s = self._account_reader(), self._funds, loop_s()
         if live and isinstance(live.broker, TransferHistory) and funds.paid_in is not None:
             since_ms = self._clock.now_ms() - DAY_MS
             for transfer in await live.broker.transfers(funds.listed_from_ms):

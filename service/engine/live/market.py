@@ -25,7 +25,7 @@ from service.execution.paper import PaperBroker
 from service.execution.planning import begin_exit
 from service.execution.prices import PriceWatch
 from service.execution.reconciliation import Agreement, Reconciler
-from service.execution.stops import StopKeeper
+from service.execution.stops import StopManager
 from service.execution.tasks import Alarm, Tasks, next_beat_s
 from service.journal.rows import OrderRecord
 from service.risk.hindsight import Readings
@@ -76,7 +76,7 @@ class LiveMarket:
             recorder, agreement, broker, holding, self.orders, switches, settings.confirm_delay_s,
             clock.now_ms, lambda: session.others_hold(market),
         )  # fmt: skip
-        self._stops = StopKeeper(
+        self._stops = StopManager(
             holding,
             self.orders,
             switches,

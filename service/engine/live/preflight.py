@@ -35,7 +35,7 @@ _LONGEST_CLOSURE_MS = 12 * DAY_MS
 
 
 @dataclass(frozen=True)
-class Seat:
+class MarketProbe:
     """What the venue told us of one market."""
 
     wanted: BookSettings
@@ -63,41 +63,41 @@ async def prepare(
     account_id = await venue.account_id() if settings.mode == "live" else "paper"
     journal = Journal(connection, clock, simulated=False)
     account = Account(run_plan(settings, account_id), journal, store)
-    seats = await asyncio.gather(
+    probes = await asyncio.gather(
         *(
             _seat(settings, book, name, venue, account.stored_markets(book.name), clock)
             for book in settings.books
             for name in book.instrument_names
         )
     )
-    _require_one_link(seats)
-    connections, links, prices, seated = {}, {}, {}, []
+    _require_one_link(probes)
+    connections, links, prices, probed = {}, {}, {}, []
     for wanted in settings.books:
-        own = [seat for seat in seats if seat.wanted is wanted]
-        plan = book_plan(wanted, [seat.instrument for seat in own], interval_ms(wanted))
+        own = [probe for probe in probes if probe.wanted is wanted]
+        plan = book_plan(wanted, [probe.instrument for probe in own], interval_ms(wanted))
         _check_portfolio(plan, settings)
         book = account.add_book(plan, plan.capital or plan.default_capital(own[0].price or ZERO))
         prices[book] = own[0].price
-        for market, name, seat in zip(book.markets, wanted.instrument_names, own, strict=True):
+        for market, name, probe in zip(book.markets, wanted.instrument_names, own, strict=True):
             connections[market] = partial(_connect, settings, wanted, name, venue)
-            if seat.link:
-                links[market] = seat.link
+            if probe.link:
+                links[market] = probe.link
             else:
-                market.switches.latch(Switch.MARKET_PAUSED, str(seat.failure))
-            _check_liquidation(plan, seat, settings)
-            seated.append((book, market, seat))
+                market.switches.latch(Switch.MARKET_PAUSED, str(probe.failure))
+            _check_liquidation(plan, probe, settings)
+            probed.append((book, market, probe))
     driver = LiveDriver(account, venue, links, connections)
     left_behind = account.left_behind()  # no other book may adopt these: `begin` refuses them
-    of_new_books = [seat for seat in seats if not account.stored_markets(seat.wanted.name)]
-    for book, market, seat in seated:
+    of_new_books = [probe for probe in probes if not account.stored_markets(probe.wanted.name)]
+    for book, market, probe in probed:
         known = [*account.stored_markets(book.plan.name), *left_behind]
-        if seat.instrument.name not in (x.terms.name for x in known):
-            _begin_market(driver, book, market, seat, venue)
-        if driver.balance and seat.account:
-            driver.balance.read(market, seat.account)
+        if probe.instrument.name not in (x.terms.name for x in known):
+            _begin_market(driver, book, market, probe, venue)
+        if driver.balance and probe.account:
+            driver.balance.read(market, probe.account)
     capitals = {book.plan.name: book.next_capital for book in account.books}
-    for seat in of_new_books:
-        _check_funds(seat, of_new_books if seat.instrument.spot_asset else seats, capitals)
+    for probe in of_new_books:
+        _check_funds(probe, of_new_books if probe.instrument.spot_asset else probes, capitals)
     account.begin([x.id for x in left_behind if await _can_be_left(settings, venue, x)])
     findings = [f"Connected to {settings.venue.name}, as account {account_id}.", _skew(venue)]
     return driver, findings + [line for book in prices for line in describe(book, prices[book])]
@@ -149,7 +149,7 @@ async def _seat(
     venue: Venue,
     stored: list[StoredMarket],
     clock: Clock,
-) -> Seat:
+) -> MarketProbe:
     """A market that has traded must go on being guarded, so little is asked of the venue for it."""
     try:
         link = await _connect(settings, book, name, venue)
@@ -159,23 +159,23 @@ async def _seat(
             raise
         sizes = {"multiplier": Decimal(named[0].multiplier), "lot_step": Decimal(named[0].lot_step)}
         known = Instrument(named[0].name, named[0].currency, spot_asset=named[0].spot_asset)
-        return Seat(book, replace(known, is_trading=False, **sizes), failure=error)  # type: ignore[arg-type]
+        return MarketProbe(book, replace(known, is_trading=False, **sizes), failure=error)  # type: ignore[arg-type]
     instrument, broker = link.instrument, link.broker
     symbol = instrument.symbol_on(instrument.hours.trading_day(clock()))
-    seat = Seat(book, instrument, link)
+    probe = MarketProbe(book, instrument, link)
     if any(x.terms.name == instrument.name for x in stored):
         with suppress(VenueError):
-            seat = replace(seat, account=await broker.account() if broker else None)
-        return seat
-    seat = replace(seat, price=await _price(link, symbol, interval_ms(book), clock))
+            probe = replace(probe, account=await broker.account() if broker else None)
+        return probe
+    probe = replace(probe, price=await _price(link, symbol, interval_ms(book), clock))
     if broker:
-        seat = replace(seat, account=await broker.account(), held=await broker.position(symbol))
-    return seat
+        probe = replace(probe, account=await broker.account(), held=await broker.position(symbol))
+    return probe
 
 
-def _require_one_link(seats: list[Seat]) -> None:
-    if not any(seat.link for seat in seats):
-        failure = seats[0].failure
+def _require_one_link(probes: list[MarketProbe]) -> None:
+    if not any(probe.link for probe in probes):
+        failure = probes[0].failure
         assert failure
         raise VenueError(str(failure)) if isinstance(failure, UnlistedError) else failure
 
@@ -203,20 +203,22 @@ async def _can_be_left(settings: Settings, venue: Venue, market: StoredMarket) -
         return True
 
 
-def _begin_market(driver: LiveDriver, book: Book, market: Market, seat: Seat, venue: Venue) -> None:
+def _begin_market(
+    driver: LiveDriver, book: Book, market: Market, probe: MarketProbe, venue: Venue
+) -> None:
     """Only a new market is refused for its size, or for what the account already holds."""
-    wanted = seat.wanted
+    wanted = probe.wanted
     holding, name, price, live = (
         market.holding,
-        seat.instrument.name,
-        seat.price,
+        probe.instrument.name,
+        probe.price,
         driver.live_market(market),
     )
     assert live
-    assert seat.link
+    assert probe.link
     holding.ledger.paid_until_ms -= venue.clock_skew_ms  # on the venue's clock
     if price is None:
-        if seat.link.broker and (seat.instrument.is_trading or seat.held):
+        if probe.link.broker and (probe.instrument.is_trading or probe.held):
             raise VenueError(f"There is no price for {name} to check it against.")
         return
     holding.position.price = float(price)
@@ -226,31 +228,33 @@ def _begin_market(driver: LiveDriver, book: Book, market: Market, seat: Seat, ve
             f"Book {wanted.name!r}: a capital of {book.capital.stated:,.15g} does not reach the "
             f"smallest order in {name} at {price:f}. Raise `capital`."
         )
-    if seat.held:
-        if not (wanted.adopt_position or holding.is_dust(seat.held)):
+    if probe.held:
+        if not (wanted.adopt_position or holding.is_dust(probe.held)):
             raise UserError(
-                f"The account already holds {seat.held:f} {name}. Close that, or "
+                f"The account already holds {probe.held:f} {name}. Close that, or "
                 f"set `adopt_position = true` to let book {wanted.name!r} trade it as its own."
             )
         live.follow_clock()
-        live.reconciler.adopt(seat.held, price)
+        live.reconciler.adopt(probe.held, price)
         book.news.append(
-            f"It adopts the position of {seat.held.normalize():f} {name}, at {price:f}."
+            f"It adopts the position of {probe.held.normalize():f} {name}, at {price:f}."
         )
 
 
-def _check_funds(seat: Seat, sharers: list[Seat], capitals: dict[str, Decimal]) -> None:
+def _check_funds(
+    probe: MarketProbe, sharers: list[MarketProbe], capitals: dict[str, Decimal]
+) -> None:
     """The account must hold the capital of all the books that draw on it."""
-    if seat.account is None:
+    if probe.account is None:
         return
     names = {other.wanted.name for other in sharers}
-    needed, funds = sum((capitals[name] for name in names), ZERO), seat.account.equity
+    needed, funds = sum((capitals[name] for name in names), ZERO), probe.account.equity
     for other in sharers:  # on spot, the venue's figure has the cash and one book's coins
-        if other is not seat and other.instrument.spot_asset:
+        if other is not probe and other.instrument.spot_asset:
             funds += other.held * (other.price or ZERO)
     if funds < _FUNDED_SHARE * needed:
         raise UserError(
-            f"The account holds {funds:,.2f} {seat.instrument.currency}, less than the "
+            f"The account holds {funds:,.2f} {probe.instrument.currency}, less than the "
             f"stated capital of {needed:,f}. Lower `capital`, or make a deposit."
         )
 
@@ -272,11 +276,11 @@ def _check_portfolio(plan: BookPlan, settings: Settings) -> None:
         )
 
 
-def _check_liquidation(plan: BookPlan, seat: Seat, settings: Settings) -> None:
-    move = seat.account.liquidation_move if seat.account else None
+def _check_liquidation(plan: BookPlan, probe: MarketProbe, settings: Settings) -> None:
+    move = probe.account.liquidation_move if probe.account else None
     if move is not None and len(plan.instruments) > 1:
         raise UserError(
-            f"{seat.instrument.name} is on isolated margin, so the venue could liquidate it while "
+            f"{probe.instrument.name} is on isolated margin, so the venue could liquidate it while "
             f"book {plan.name!r} is well within its limits. Use cross margin for a portfolio."
         )
     stop_move = settings.risk.max_drawdown / plan.leverage

@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 from adapters.files.tape import Tape
 from adapters.times.hours import HOUR_MS, MINUTE_MS
 from service.config.specs import BookPlan, ReplayBook, RunPlan
-from service.engine.backtest.compiling import COMPILE_FROM_BARS, Player
+from service.engine.backtest.compiling import COMPILE_FROM_BARS, LoopRunner
 from service.engine.backtest.driver import replay
 from service.journal.audit import audit
 from service.journal.backup import back_up, restore_to
@@ -63,7 +63,7 @@ def test_compiled_and_plain_python_give_identical_journals():
         for fill in ("next-open", "close"):
             plan = RunPlan(fill=fill, risk=RISK)
             plain, compiled = (
-                replay(plan, books, player=Player(compiled=x)) for x in (False, True)
+                replay(plan, books, runner=LoopRunner(compiled=x)) for x in (False, True)
             )
             assert list(compiled.iterdump()) == list(plain.iterdump())
             seen.update(column(plain, "SELECT reason FROM orders UNION SELECT subject FROM events"))
@@ -73,8 +73,8 @@ def test_compiled_and_plain_python_give_identical_journals():
 
 def test_columns_hold_what_rows_hold():
     for books in list(scenes())[2::3]:
-        plan, player = RunPlan(risk=RISK), Player(compiled=False)
-        rows, columns = (replay(plan, books, player=player, in_columns=x) for x in (False, True))
+        plan, runner = RunPlan(risk=RISK), LoopRunner(compiled=False)
+        rows, columns = (replay(plan, books, runner=runner, in_columns=x) for x in (False, True))
         assert column(rows, "SELECT id FROM parts") == []
         assert column(columns, "SELECT time_ms FROM decisions") == []
         for table in SCHEMAS:
