@@ -109,6 +109,8 @@ class BalanceCheck:
 
     async def run(self) -> None:
         settings = self._settings
+        if self._funds.paid_in is None:  # no loss can be seen before the first valuation
+            self._alarm.ring()
         while True:
             period_s = settings.mark_interval_s if self._gaps else settings.reconcile_interval_s
             await self._alarm.sleep_until(next_beat_s(period_s))

@@ -197,3 +197,10 @@ async def test_no_risk_is_added_while_a_shortfall_in_spare_money_is_unexplained(
     await rig.aim(1)
     assert (rig.held, rig.switches) == (0, {"unvalued"})
     await rig.calms()
+
+
+@scene("bybit")
+async def test_a_loss_in_the_first_seconds_is_seen_by_a_book_with_no_trade(rig):
+    rig.transfer(-500, is_known=False)
+    await sleep(60)
+    assert rig.told("unexplained-loss") == ["booked"]
