@@ -1,6 +1,7 @@
 """Closing a position once a switch says so. An exit waits for nothing that it does not need."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
@@ -26,6 +27,7 @@ _PAUSES = (1, 1, 1, 2, 2, 3)  # after each attempt, in `confirm_delay_s`
 _PAUSE_IF_LIKELY_FLAT, _PAUSE_IF_REFUSED_AND_FLAT, _PAUSE_IF_PAUSED = 3, 10, 10
 _PAUSE_IF_TOO_SMALL = 60
 _MOST_SLICES = 20
+_ATTEMPTS_KEPT = 10
 
 
 class Exit:
@@ -134,6 +136,7 @@ class Exit:
         self._is_overdue = False
         self._attempts = self._misses = 0
         self._latest: list[OrderRecord] = []
+        self._recent: deque[list[OrderRecord]] = deque(maxlen=_ATTEMPTS_KEPT)
         self._sent_s = -math.inf
         self._failure = ""
 
@@ -172,7 +175,7 @@ class Exit:
         holding = self._holding
         # Refusals do not say whose figure is wrong, so after each the other is tried.
         slices = self._slices(self._exposure(False), round_up=True)
-        if self._was_refused and slices == [record.order.quantity for record in self._latest]:
+        if slices == self._refused_slices():
             slices = self._slices(self._exposure(True), round_up=False)
         touch = slices and self._prices.exit_touch(
             buys=slices[0] > 0, must_be_real=not self._collar
@@ -183,6 +186,7 @@ class Exit:
         collar = self._next_collar(self._was_refused)
         decision_ms, self._latest, self._sent_s = self._begin_attempt(), [], loop_s()
         self._attempts += 1
+        self._recent.append(self._latest)
         for quantity in slices:
             tick = holding.instrument.tick
             limit = None if collar is None else limit_price(quantity, touch, collar, tick)
@@ -190,6 +194,14 @@ class Exit:
             order = Order(self._orders.new_id(decision_ms), *terms)
             self._latest.append(record := OrderRecord(order, decision_ms, "flatten"))
             self._tasks.start("flattening", partial(self._orders.send, record))
+
+    def _refused_slices(self) -> list[Decimal] | None:
+        """Judge by the newest attempt that has an answer: with slow replies, later ones do not."""
+        for attempt in reversed(self._recent):
+            statuses = {record.status for record in attempt}
+            if statuses != {"pending"}:
+                return [x.order.quantity for x in attempt] if "refused" in statuses else None
+        return None
 
     def _next_collar(self, was_refused: bool) -> Decimal | None:
         """Return None for a market order, which no stale price, tick or band can hold up."""

@@ -181,3 +181,12 @@ async def test_a_paused_market_holds_up_neither_the_trades_nor_the_exits_of_its_
     rig.market.is_open = True
     await rig.calms()
     assert held() == [0, 0, 0]
+
+
+@scene("okx", target=1)
+async def test_an_exit_that_is_refused_as_too_large_shrinks_though_every_answer_is_late(rig):
+    rig.spell("error", "trades")
+    rig.engine.trade_manually(rig.market.symbol, -40)
+    rig.weather.reply_delay_s = 4
+    rig.command("halt")
+    await rig.flattens(within_s=8)
