@@ -213,9 +213,14 @@ class Trader:
         return True
 
     async def _may_go_on(self, gain: float, decisions: int) -> bool:
-        """The rest of a trade waits for a fresh price if this one is old, or was shown wrong."""
-        await self._read_account()
+        """The rest of a trade waits for a fresh price if this one is old, or was shown wrong.
+
+        It waits for the position too, since a venue may have filled one request twice.
+        """
+        agrees, _ = await asyncio.gather(self._reconciler.read_position(), self._read_account())
         self.watch_valuation()
+        if not agrees or self._orders.unsettled():
+            return False
         age_ms = self._market.recorder.clock() - self._quoted_ms
         is_fresh = age_ms <= 1000 * self._session.execution.mark_interval_s
         return is_fresh and gain <= _MOVED_PRICE and decisions == self._market.decisions.count
