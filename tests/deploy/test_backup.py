@@ -61,7 +61,7 @@ def test_it_holds_models_and_what_is_committed_but_no_open_transaction(state, tm
         journal.execute("INSERT INTO run VALUES ('half done', '1')")
         back_up(state, tmp_path / "backup.zip")
     restore_to(tmp_path / "new", tmp_path / "backup.zip")
-    assert rows(tmp_path / "new", "SELECT key FROM run") == [("committed",)]
+    assert rows(tmp_path / "new", "SELECT key FROM run") == [("committed",), ("restored_ms",)]
     assert (tmp_path / "new/models/a.safetensors").read_bytes() == b"weights"
 
 

@@ -186,7 +186,7 @@ def test_a_book_pays_the_fee_of_its_exchange_or_else_of_the_venue(saved):
         book | {"name": "b", "instrument": "ETH/USDT", "exchange": "kraken"},
     ]
     played = replay_books(settings_from_options(books=books, venue={"name": "okx"}))
-    fees = [each.tape.instrument.costs.on(0).fee_rate for each in played]
+    fees = [each.tapes[0].instrument.costs.on(0).fee_rate for each in played]
     assert fees == [Decimal("0.0015"), Decimal("0.0026")]
 
 
