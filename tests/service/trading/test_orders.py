@@ -168,6 +168,14 @@ async def test_a_trade_past_the_largest_order_is_sliced_to_its_end(rig):
     assert quantities(rig) == pytest.approx([30, 30, 20], abs=0.1)
 
 
+@scene("okx", terms={"max_quantity": Decimal(40)})
+async def test_a_slice_that_was_filled_twice_is_counted_before_the_next(rig):
+    rig.befall("order", "repeated")
+    await rig.aim(1, then_s=60)
+    assert sum(quantities(rig)) == pytest.approx(60, abs=1)
+    assert rig.exposure == pytest.approx(1, abs=0.02)
+
+
 @scene("bybit", terms={"max_quantity": Decimal(10)})
 async def test_slow_slices_do_not_keep_the_book_from_its_stop(rig):
     rig.engine.fill_delay_ms = 3000
