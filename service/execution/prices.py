@@ -50,6 +50,7 @@ class PriceWatch:
         self._age_s = age_s
         self.on_mark: Callable[[], None] = lambda: None
         self._alarm = Alarm()
+        self._asked_s: list[float] = []  # of the quotes under way
         self._started_s = loop_s()
         self._last_close = math.nan
         self._marks: deque[tuple[float, float, float]] = deque(maxlen=MARKS_KEPT)
@@ -102,9 +103,19 @@ class PriceWatch:
     def confirm_soon(self) -> None:
         self._alarm.ring()
 
+    @property
+    def unanswered_s(self) -> float:
+        """For how long hanging requests for a quote have left no room for another."""
+        return loop_s() - self._asked_s[-1] if len(self._asked_s) >= _MOST_REQUESTS else 0.0
+
     async def run(self, is_open: Callable[[], bool], on_quote: Callable[[], None]) -> None:
         async def ask() -> None:
-            await self.refresh()
+            asked_s = loop_s()
+            self._asked_s.append(asked_s)
+            try:
+                await self.refresh()
+            finally:
+                self._asked_s.remove(asked_s)
             on_quote()
 
         delay_s = self._settings.confirm_delay_s

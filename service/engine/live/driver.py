@@ -49,7 +49,10 @@ class LiveDriver:
 
     @property
     def idle_s(self) -> float:
-        return max((loop_s() - live.cycled_s for live in self._markets()), default=0.0)
+        waits = (
+            max(loop_s() - live.cycled_s, live.prices.unanswered_s) for live in self._markets()
+        )
+        return max(waits, default=0.0)
 
     def live_market(self, market: Market) -> LiveMarket | None:
         return self._owners[market].markets.get(market)
