@@ -45,7 +45,7 @@ def test_a_model_of_another_named_market_needs_any_market():
     own = BookPlan((PERPETUAL,), DAY_MS, strategy)
     other = replace(own, instruments=(Instrument("ETH/USDT:USDT", "USDT"),))
     assert own.policy_of(model)
-    with pytest.raises(UserError, match=r"trained on BTC/USDT:USDT, and this is ETH.*any_market"):
+    with pytest.raises(UserError, match=r"trained on BTC/USDT:USDT, and this is .ETH.*any_market"):
         other.policy_of(model)
     assert replace(other, any_market=True).policy_of(model)
 

@@ -212,7 +212,7 @@ def test_training_takes_many_markets_and_the_model_is_not_retrained_on_thirty_da
     strategy, tapes = load_strategy("rrl"), [Tape(each.instrument, each.bars) for each in WINDOWS]
     model = train_on(tapes, strategy, 0, lambda *_: None, train_until=date(1971, 12, 31))
     assert (model.card.markets, model.card.last_seen_ms) == (["A", "B", "LATE"], 729 * DAY_MS)
-    plan = BookPlan(WINDOWS[1].instrument, DAY_MS, strategy, model=model)
+    plan = BookPlan((WINDOWS[1].instrument,), DAY_MS, strategy, model=model)
     assert plan.policy_of(model).lookback_bars == LOOKBACK_BARS
     assert plan.schedule.every_days is None
 
