@@ -93,7 +93,7 @@ def test_the_deflated_sharpe_ratio_pays_for_every_trial():
 def test_lstm_ddpg_trains_on_the_history_before_each_stretch():
     write_prices("hours.csv", walk(600, seed=5), hours_a_bar=4)
     small = ("--set", "members=1", "--set", "max_updates=2", "--set", "batch_size=8")
-    options = (*small, "--band", 0, "--folds", 1, "--seeds", 2)
+    options = (*small, "--set", "managed=false", "--band", 0, "--folds", 1, "--seeds", 2)
     result = sweep(*options, strategy="lstm-ddpg", file="hours.csv", trials=2)
     assert len(set(result["test"]["chosen"]["total_return"]["seeds"])) == 2
 
