@@ -12,8 +12,9 @@ PEER_PINS := $(wildcard benchmarks/peers/*.txt)
 demo: .venv/.installed
 	$(BIN)/tillerd demo
 
+# One worker more than there are cores, since many tests wait on a daemon.
 test: lint
-	$(BIN)/pytest --numprocesses auto --dist worksteal
+	$(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -91,7 +91,7 @@ def tillerd(environment, tmp_path):
 
 
 def test_the_demo_trains_and_replays_both_strategies(tillerd, tmp_path):
-    assert "IN SAMPLE" not in tillerd("demo")
+    assert "IN SAMPLE" not in tillerd("demo --set members=1 --set max_updates=100")
     for strategy in ("lstm-ddpg", "rrl"):
         folder = tmp_path / "tillerd-demo" / strategy
         _, first, *_, last = (folder / "decisions.csv").read_text().splitlines()

@@ -3,10 +3,11 @@
 import shutil
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from service.cli.options import Changes, strategy_options
 from service.cli.replay import play
 from service.cli.report import show_results
 from service.errors import UserError
@@ -28,12 +29,15 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new folder. Default: tillerd-demo.")
     ] = None,
+    changes: Changes = None,
 ) -> None:
     """Train on the S&P 500 up to 2013, then trade 2014 to 2018 with both strategies.
 
     It then trades a portfolio of three markets with the model that ships, from 2017.
 
-    Example: tillerd demo --out demo
+    --set applies to LSTM-DDPG. Fewer members train sooner.
+
+    Example: tillerd demo --out demo --set members=2
     """
     folder = out or _unused_name()
     try:
@@ -41,13 +45,13 @@ def demo(
     except OSError as error:
         raise UserError(f"Cannot make {folder}: {error.strerror}. Name a new --out.") from None
     try:
-        _train_and_replay(folder)
+        _train_and_replay(folder, strategy_options(changes))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
 
 
-def _train_and_replay(folder: Path) -> None:
+def _train_and_replay(folder: Path, options: dict[str, Any]) -> None:
     from service.config.loading import settings_from_options
 
     prices, bundle = folder / "sp500.csv", folder / "lstm-ddpg.safetensors"
@@ -61,7 +65,7 @@ def _train_and_replay(folder: Path) -> None:
     )
     with progress_bar("Training lstm-ddpg on 1999 to 2010") as progress:
         write_sample_prices(prices)
-        _train(lstm_ddpg.books[0], bundle, progress)
+        _train(lstm_ddpg.books[0], options, bundle, progress)
     for settings in (lstm_ddpg, rrl, _portfolio(folder)):
         play(settings)
         show_results(settings.state_dir)
@@ -87,13 +91,13 @@ def _portfolio(folder: Path) -> "Settings":
     )
 
 
-def _train(book: "BookSettings", bundle: Path, progress: Advance) -> None:
+def _train(book: "BookSettings", options: dict[str, Any], bundle: Path, progress: Advance) -> None:
     from service.config.resolving import book_tape
     from service.models.training import train_on
     from strategies.bundle import save_model
     from strategies.catalog import load_strategy
 
-    tape, strategy = book_tape(book, None), load_strategy(book.strategy)
+    tape, strategy = book_tape(book, None), load_strategy(book.strategy, options=options)
     dates = {"train_until": _TRAIN_UNTIL, "validate_until": _VALIDATE_UNTIL}
     save_model(train_on(tape, strategy, book.seed, progress, **dates), bundle)
 
